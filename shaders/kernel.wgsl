@@ -1,0 +1,55 @@
+// What every kernel has: its parameters, its buffers and the scalar functions.
+// Shaders run without bounds checks, so each family guards its own edges.
+
+struct Parameters {
+{% for word in range(words) %}
+    w{{ word }}: u32,
+{% endfor %}
+}
+{% if immediate %}
+var<immediate> p: Parameters;
+{% else %}
+@group(0) @binding({{ bindings }}) var<uniform> p: Parameters;
+{% endif %}
+
+// An array that is larger than a binding is bound as several pages.
+{% for array in arrays %}
+{% set name = "a" ~ loop.index0 %}
+{% set item = "vec4<" ~ array.scalar ~ ">" if array.vector else array.scalar %}
+{% set page = array.page_items ~ "u" %}
+{% for n in range(array.pages) %}
+@group(0) @binding({{ array.binding + n }})
+var<storage, {{ "read_write" if array.writable else "read" }}> {{ name }}_{{ n }}: array<{{ item }}>;
+{% endfor %}
+fn read_{{ name }}(i: u32) -> {{ item }} {
+{% for n in range(array.pages - 1, 0, -1) %}
+    if i >= {{ n }}u * {{ page }} { return {{ name }}_{{ n }}[i % {{ page }}]; }
+{% endfor %}
+    return {{ name }}_0[i];
+}
+{% if array.writable %}
+fn write_{{ name }}(i: u32, value: {{ item }}) {
+{% for n in range(array.pages - 1, 0, -1) %}
+    if i >= {{ n }}u * {{ page }} { {{ name }}_{{ n }}[i % {{ page }}] = value; return; }
+{% endfor %}
+    {{ name }}_0[i] = value;
+}
+{% endif %}
+{% endfor %}
+
+struct Thread {
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) grid: vec3<u32>,
+    @builtin(local_invocation_index) index: u32,
+}
+
+// An axis of a grid ends at 65535, so long grids are folded and may hold spare workgroups.
+fn unfold(group: vec3<u32>, grid: vec3<u32>) -> u32 {
+    return group.y * grid.x + group.x;
+}
+
+{% for library in libraries %}
+{% include library %}
+{% endfor %}
+
+{% include family %}
