@@ -1,0 +1,175 @@
+//! Turns each pack of kernels into dispatches, family by family.
+
+use tenure_graph::{Offset, Op};
+
+use crate::domain::{Digit, Role};
+use crate::draft::Draft;
+use crate::geometry::{self, Lines, SCATTER_WINDOW, Split, Tile};
+use crate::group::{Group, Member, Program};
+use crate::kernel::{Family, Term};
+use crate::memory::Memory;
+use crate::pack::Pack;
+use crate::{Binding, Dispatch, Shader, Word};
+
+pub(crate) fn dispatches(program: &Program, memory: &Memory, pack: &Pack) -> Vec<Dispatch> {
+    let (draft, group) = (Draft::new(program, memory), &pack[0]);
+    vec![match program.tasks[group.anchor].op {
+        Op::Reduce { .. } => reduce(program, draft, group),
+        Op::Matmul => matmul(program, draft, group),
+        Op::Scan { .. } => scan(program, draft, group),
+        Op::Scatter { add, stride, bound, .. } => return scatter(program, draft, group, add, (stride, bound)),
+        Op::Custom { shader, grid } => custom(program, memory, group, shader, grid),
+        _ => map(program, draft, pack),
+    }]
+}
+
+/// Writes the terms of every member, and stores the results that are needed outside.
+fn members(program: &Program, draft: &mut Draft, group: &Group) {
+    for member in &group.members {
+        let (task, formula) = (&program.tasks[member.task], program.formula(member.task));
+        let term = match task.op {
+            Op::Matmul | Op::Scan { .. } => draft.term(Term::Total { dtype: task.dtype }),
+            op => {
+                let source = draft.evaluate(formula, formula.roots.len() - 1, &group.domain(program, member.level));
+                if let Op::Reduce { fold, .. } = op { draft.term(Term::Fold { fold, source }) } else { source }
+            }
+        };
+        draft.define(member.task, term);
+        if member.stored {
+            store(program, draft, group, member, term);
+        }
+    }
+}
+
+fn store(program: &Program, draft: &mut Draft, group: &Group, member: &Member, term: usize) {
+    let task = &program.tasks[member.task];
+    if task.op.overwrites() {
+        let written = &task.operands[0];
+        let walk = task.domain.walk(&written.layout.collapsed()).expect("an operand fits its own domain");
+        return draft.store(member.task, written.offset, walk, term);
+    }
+    let mut walk = group.result_walk(program, member);
+    if task.parts > 1 {
+        walk.push(Digit { role: Role::Part, size: task.parts as u32, stride: (task.len / task.parts) as u32 });
+    }
+    draft.store(member.task, Offset::Zero, walk, term);
+}
+
+/// Tells the template the lengths of its lines and how they are cut.
+fn line_sizes(draft: &mut Draft, outer: usize, along: usize, split: Split) {
+    draft.size("outer", outer);
+    draft.size("along", along);
+    draft.size("parts", split.parts);
+    draft.size("part_length", split.part_length);
+}
+
+fn map(program: &Program, mut draft: Draft, pack: &Pack) -> Dispatch {
+    let (threads, turns) = (geometry::threads(program.target.class), geometry::turns(program.target.class));
+    let mut total = 0;
+    for group in pack {
+        let anchor = &program.tasks[group.anchor];
+        let outer = anchor.domain.numel();
+        members(program, &mut draft, group);
+        let overhangs = outer > 1 && anchor.op != Op::Write && draft.can_overhang();
+        let vector = overhangs || draft.can_vectorize(Role::Outer, outer);
+        let groups = outer.div_ceil(threads * turns * if vector { 4 } else { 1 });
+        draft.size("outer", outer);
+        if pack.len() > 1 {
+            draft.size("groups", groups);
+        }
+        draft.finish_section(vector.then_some(Role::Outer));
+        total += groups;
+    }
+    draft.finish(Family::Map { turns }, threads, total)
+}
+
+fn reduce(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
+    let domain = &program.tasks[group.anchor].domain;
+    let (threads, Lines { team, split }) =
+        (geometry::threads(program.target.class), Lines::choose(program.target.class, domain));
+    let (outer, fast) = (domain.extent(Role::Outer), domain.innermost());
+    members(program, &mut draft, group);
+    line_sizes(&mut draft, outer, domain.extent(Role::Along), split);
+    let lanes = draft.can_vectorize(fast, domain.extent(fast)).then_some(fast);
+    draft.finish_section(lanes);
+    let lines_in_group = threads / team * if lanes == Some(Role::Outer) { 4 } else { 1 };
+    draft.finish(
+        Family::Reduce { team, rows: fast == Role::Along },
+        threads,
+        outer.div_ceil(lines_in_group) * split.parts,
+    )
+}
+
+fn matmul(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
+    let domain = &program.tasks[group.anchor].domain;
+    let (tile, split) = Tile::choose(program.target.class, domain);
+    let along_k = [(0, Role::Row), (1, Role::Column)].map(|(operand, free)| {
+        let term = draft.evaluate(program.formula(group.anchor), operand, domain);
+        draft.result(term);
+        draft.size("extent", domain.extent(free));
+        let fast = if draft.runs_along(Role::Along) { Role::Along } else { free };
+        draft.finish_section(draft.can_vectorize(fast, domain.extent(fast)).then_some(fast));
+        fast == Role::Along
+    });
+    members(program, &mut draft, group);
+    let along = domain.extent(Role::Along);
+    line_sizes(&mut draft, domain.extent(Role::Outer), along, split);
+    draft.finish_section(draft.can_vectorize(Role::Column, domain.extent(Role::Column)).then_some(Role::Column));
+    let family = Family::Matmul { tile, along_k, ragged: !along.is_multiple_of(tile.depth) };
+    draft.finish(family, tile.threads[0] * tile.threads[1], tile.count(domain) * split.parts)
+}
+
+fn scan(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
+    let domain = &program.tasks[group.anchor].domain;
+    let (outer, along) = (domain.extent(Role::Outer), domain.extent(Role::Along));
+    let split = Split { parts: along.div_ceil(Op::SCAN_BLOCK), part_length: Op::SCAN_BLOCK };
+    let source = draft.evaluate(program.formula(group.anchor), 0, domain);
+    draft.result(source);
+    members(program, &mut draft, group);
+    line_sizes(&mut draft, outer, along, split);
+    draft.finish_section(None);
+    let threads = geometry::threads(program.target.class);
+    draft.finish(Family::Scan, threads, (outer * split.parts).div_ceil(threads))
+}
+
+fn scatter(
+    program: &Program,
+    mut draft: Draft,
+    group: &Group,
+    add: bool,
+    (stride, bound): (u32, u32),
+) -> Vec<Dispatch> {
+    let domain = &program.tasks[group.anchor].domain;
+    let (outer, along) = (domain.extent(Role::Outer), domain.extent(Role::Along));
+    let parts = geometry::scatter_parts(program.target.class, domain, bound as usize);
+    let index = draft.evaluate(program.formula(group.anchor), 0, domain);
+    draft.result(index);
+    members(program, &mut draft, group);
+    for (name, size) in [("outer", outer), ("parts", parts), ("stride", stride as usize), ("bound", bound as usize)] {
+        draft.size(name, size);
+    }
+    let (first, end) = (draft.size("first", 0), draft.size("end", 0));
+    draft.finish_section(None);
+    let threads = geometry::threads(program.target.class);
+    let dispatch = draft.finish(Family::Scatter { add }, threads, (outer * parts).div_ceil(threads));
+    let window = |start: usize| {
+        let mut dispatch = dispatch.clone();
+        dispatch.words[first] = Word::Fixed(start as u32);
+        dispatch.words[end] = Word::Fixed(along.min(start + SCATTER_WINDOW) as u32);
+        dispatch
+    };
+    (0..along).step_by(SCATTER_WINDOW).map(window).collect()
+}
+
+/// A user's shader gets its inputs and then its output, each bound exactly, so that `arrayLength` is the element count.
+fn custom(program: &Program, memory: &Memory, group: &Group, shader: u32, grid: [u16; 3]) -> Dispatch {
+    let inputs = program.tasks[group.anchor].operands[1..].iter().map(|operand| operand.node);
+    let bind = |task| Binding {
+        slot: memory.slot(task),
+        offset: 0,
+        size: program.tasks[task].bytes(),
+        writable: task == group.anchor,
+    };
+    let bindings = inputs.chain([group.anchor]).map(bind).collect();
+    Dispatch { shader: Shader::Custom(shader), bindings, words: Vec::new(), grid: grid.map(u32::from) }
+}

@@ -1,0 +1,157 @@
+//! The table of launch shapes, by device class and problem size. There is no tuning run, so reruns agree bit for bit.
+
+use serde::Serialize;
+
+use crate::DeviceClass::{self, Gpu, Software};
+use crate::domain::{Domain, Role};
+
+/// The lanes of a software adapter's vector, which runs one workgroup.
+const SIMD_WIDTH: usize = 8;
+/// Workgroups that keep a large GPU busy.
+const ENOUGH_GROUPS: usize = 128;
+
+/// How a sum is cut between workgroups. With several parts, another dispatch adds them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Split {
+    pub parts: usize,
+    pub part_length: usize,
+}
+
+impl Split {
+    /// Equal parts of at most about `longest`, which start on whole vectors and whole tiles.
+    fn new(length: usize, longest: usize) -> Self {
+        let part_length = length.div_ceil(length.div_ceil(longest)).next_multiple_of(16);
+        Self { parts: length.div_ceil(part_length), part_length }
+    }
+}
+
+/// Threads in a workgroup of independent threads.
+pub(crate) fn threads(class: DeviceClass) -> usize {
+    match class {
+        Gpu => 256,
+        Software => SIMD_WIDTH,
+    }
+}
+
+/// Vectors that each thread of a map handles. On software, starting a workgroup costs as much as several of them.
+pub(crate) fn turns(class: DeviceClass) -> usize {
+    match class {
+        Gpu => 1,
+        Software => 64,
+    }
+}
+
+/// The most elements in a map that shares its dispatch. Software runs every section of a kernel under a mask.
+pub(crate) fn packable_elements(class: DeviceClass) -> usize {
+    match class {
+        Gpu => 1 << 20,
+        Software => 1 << 13,
+    }
+}
+
+/// The launch of a reduction.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lines {
+    /// Threads that share a line.
+    pub team: usize,
+    pub split: Split,
+}
+
+impl Lines {
+    pub fn choose(class: DeviceClass, domain: &Domain) -> Self {
+        let (outer, along) = (domain.extent(Role::Outer), domain.extent(Role::Along));
+        let rows = domain.innermost() == Role::Along;
+        let team = match (class, rows) {
+            (Software, true) if along > 1024 || (outer < SIMD_WIDTH && along > 64) => SIMD_WIDTH,
+            (Software, _) => 1,
+            (Gpu, _) if along <= 8 => 1,
+            (Gpu, true) if along <= 64 => 8,
+            (Gpu, true) if along <= 1024 => 32,
+            (Gpu, true) => 256,
+            (Gpu, false) if outer <= 2048 && along > 32 => 32,
+            (Gpu, false) => 8,
+        };
+        // A thread adds one element after another, so the length of its share bounds the rounding error. It also keeps
+        // loops far below lavapipe's limit.
+        let mut longest = team * if rows { 1024 } else { 512 };
+        let groups = (outer * team).div_ceil(threads(class) * if rows { 1 } else { 4 });
+        if class == Gpu && groups < ENOUGH_GROUPS && along > team * 64 {
+            longest = longest.min(along.div_ceil(4 * ENOUGH_GROUPS / groups).max(team * 16));
+        }
+        Self { team, split: Split::new(along, longest) }
+    }
+}
+
+/// The share of a matrix product that one workgroup computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub(crate) struct Tile {
+    /// Threads down and across.
+    pub threads: [usize; 2],
+    /// 4x4 blocks that each thread holds, down and across.
+    pub blocks: [usize; 2],
+    /// The step along the sum.
+    pub depth: usize,
+    /// Whether operands pass through workgroup memory.
+    pub shared: bool,
+}
+
+impl Tile {
+    /// The workgroups that cover the result once.
+    pub fn count(&self, domain: &Domain) -> usize {
+        let along = |axis: usize, role| domain.extent(role).div_ceil(self.threads[axis] * self.blocks[axis] * 4);
+        domain.extent(Role::Outer) * along(0, Role::Row) * along(1, Role::Column)
+    }
+
+    pub fn choose(class: DeviceClass, domain: &Domain) -> (Self, Split) {
+        let (rows, columns, along) =
+            (domain.extent(Role::Row), domain.extent(Role::Column), domain.extent(Role::Along));
+        let mut longest = 8192;
+        let tile = match class {
+            Software => {
+                let blocks = [if rows > 8 { 4 } else { 1 }, if columns > 64 { 4 } else { 1 }];
+                Self { threads: [1, SIMD_WIDTH], blocks, depth: 4, shared: false }
+            }
+            Gpu => {
+                let square =
+                    |threads, blocks, depth| Self { threads: [threads; 2], blocks: [blocks; 2], depth, shared: true };
+                // A long sum makes up for few tiles, since it can be split.
+                let splits = (along / 1024).max(1);
+                let fits = |tile: &Self| {
+                    rows.min(columns) > tile.threads[0] * tile.blocks[0] * 2
+                        && tile.count(domain) * splits >= ENOUGH_GROUPS
+                };
+                let tile = [square(16, 2, 8), square(16, 1, 16)].into_iter().find(fits).unwrap_or(square(8, 1, 16));
+                let wanted = (2 * ENOUGH_GROUPS / tile.count(domain)).clamp(1, splits);
+                longest = along.div_ceil(wanted).min(longest);
+                tile
+            }
+        };
+        (tile, Split::new(along, longest))
+    }
+}
+
+/// The most rows or columns at which a product is faster as a reduction, since tiles would be mostly empty.
+pub(crate) fn thin_extent(class: DeviceClass) -> usize {
+    match class {
+        Gpu => 4,
+        Software => 1,
+    }
+}
+
+/// Indices that one dispatch of a scatter walks, which keeps its loop below lavapipe's limit.
+pub(crate) const SCATTER_WINDOW: usize = 16384;
+
+/// Among how many threads a scatter shares out the index values of each line.
+pub(crate) fn scatter_parts(class: DeviceClass, domain: &Domain, bound: usize) -> usize {
+    let useful = bound.min(domain.extent(Role::Along));
+    match class {
+        Gpu => (ENOUGH_GROUPS * threads(class) / domain.extent(Role::Outer)).clamp(1, useful).next_power_of_two(),
+        Software => 1,
+    }
+}
+
+/// Folds a count of workgroups into a grid whose axes stay within every device's limit.
+pub(crate) fn grid(groups: usize) -> [u32; 3] {
+    let rows = groups.div_ceil(65535);
+    [groups.div_ceil(rows) as u32, rows as u32, 1]
+}

@@ -1,0 +1,187 @@
+//! Rewrites a graph's primitives into tasks that one dispatch can do.
+//!
+//! Afterwards a task that overwrites its base is that base's last reader, and no sum is too long for one workgroup.
+
+use smallvec::{SmallVec, smallvec};
+use tenure_graph::{AxisSet, DType, Graph, Layout, Offset, Op, Operand, Pointwise, Reduction};
+
+use crate::Target;
+use crate::domain::{Domain, Role};
+use crate::geometry::{self, Lines, Tile};
+
+type Operands = SmallVec<[Operand; 3]>;
+
+/// A node of the lowered graph.
+pub(crate) struct Task {
+    pub op: Op,
+    pub dtype: DType,
+    pub len: usize,
+    pub held: bool,
+    pub operands: Operands,
+    pub domain: Domain,
+    /// Which input or constant of the graph this is.
+    pub ordinal: usize,
+    /// Above 1, the result is that many partial sums, one after another.
+    pub parts: usize,
+    /// Elements of an [`Op::Empty`] that are yet to be written. Until there are none, its writes are disjoint.
+    pub unfilled: usize,
+    /// The task that takes over this one's buffer.
+    pub overwritten_by: Option<usize>,
+}
+
+impl Task {
+    pub fn bytes(&self) -> u64 {
+        (self.len * self.dtype.size()) as u64
+    }
+
+    pub fn is_computed(&self) -> bool {
+        self.op != Op::Input && !self.op.is_virtual()
+    }
+
+    pub fn is_output(&self) -> bool {
+        self.held && self.is_computed()
+    }
+
+    /// The task whose buffer this one takes over.
+    pub fn base(&self) -> Option<usize> {
+        self.op.overwrites().then(|| self.operands[0].node)
+    }
+}
+
+pub(crate) fn lower(graph: &Graph, target: &Target) -> Vec<Task> {
+    let nodes = graph.nodes();
+    let operands: Vec<Operands> = nodes.iter().map(|node| graph.operands(node).collect()).collect();
+    let mut last_reader = vec![0; nodes.len()];
+    for (index, operands) in operands.iter().enumerate() {
+        operands.iter().for_each(|operand| last_reader[operand.node] = index);
+    }
+
+    let mut lowering = Lowering { tasks: Vec::with_capacity(nodes.len() + 8), target };
+    let mut task_of = Vec::with_capacity(nodes.len());
+    let (mut inputs, mut constants) = (0.., 0..);
+    for (index, (node, mut operands)) in nodes.iter().zip(operands).enumerate() {
+        let base_is_read_later = operands.first().is_some_and(|base| last_reader[base.node] > index);
+        operands.iter_mut().for_each(|operand| operand.node = task_of[operand.node]);
+        let task = match node.op {
+            Op::Reduce { fold, axes } => lowering.reduce(fold, axes, operands.remove(0)),
+            Op::Matmul => lowering.matmul(node.dtype, operands),
+            op if op.overwrites() => lowering.overwrite(op, operands, base_is_read_later),
+            op => {
+                if matches!(op, Op::Gather { .. }) {
+                    lowering.give_buffer(&mut operands[0]);
+                }
+                lowering.push(op, node.dtype, node.len as usize, operands)
+            }
+        };
+        let lowered = &mut lowering.tasks[task];
+        lowered.held = node.held;
+        match node.op {
+            Op::Input => lowered.ordinal = inputs.next().unwrap_or_default(),
+            Op::Constant => lowered.ordinal = constants.next().unwrap_or_default(),
+            Op::Empty => lowered.unfilled = lowered.len,
+            _ => {}
+        }
+        task_of.push(task);
+    }
+    lowering.tasks
+}
+
+struct Lowering<'a> {
+    tasks: Vec<Task>,
+    target: &'a Target,
+}
+
+fn dense(node: usize, shape: &[usize]) -> Operand {
+    Operand { node, layout: Layout::contiguous(shape), offset: Offset::Zero }
+}
+
+impl Lowering<'_> {
+    fn push(&mut self, op: Op, dtype: DType, len: usize, operands: Operands) -> usize {
+        let domain = operands.first().map(|first| Domain::of(op, &first.layout.shape)).unwrap_or_default();
+        let (held, ordinal, parts, unfilled, overwritten_by) = (false, 0, 1, 0, None);
+        self.tasks.push(Task { op, dtype, len, held, operands, domain, ordinal, parts, unfilled, overwritten_by });
+        self.tasks.len() - 1
+    }
+
+    /// Applies `op` to `operands`, and gives the result as an operand over the same domain.
+    fn map(&mut self, op: Pointwise, operands: Operands) -> Operand {
+        let (shape, dtype) = (operands[0].layout.shape.clone(), self.tasks[operands[0].node].dtype);
+        dense(self.push(Op::Map(op), dtype, shape.iter().product(), operands), &shape)
+    }
+
+    /// Points `operand` at a copy of its whole node.
+    fn copy_node(&mut self, operand: &mut Operand) {
+        let whole = dense(operand.node, &[self.tasks[operand.node].len]);
+        operand.node = self.map(Pointwise::Copy, smallvec![whole]).node;
+    }
+
+    fn give_buffer(&mut self, operand: &mut Operand) {
+        if self.tasks[operand.node].op.is_virtual() {
+            self.copy_node(operand);
+        }
+    }
+
+    fn overwrite(&mut self, op: Op, mut operands: Operands, base_is_read_later: bool) -> usize {
+        let base = &self.tasks[operands[0].node];
+        let is_custom = matches!(op, Op::Custom { .. });
+        if base.held || base.op.is_virtual() || base_is_read_later || is_custom {
+            self.copy_node(&mut operands[0]);
+        }
+        let base = operands[0].node;
+        for operand in &mut operands[1..] {
+            if is_custom {
+                self.give_buffer(operand);
+            } else if operand.node == base {
+                *operand = self.map(Pointwise::Copy, smallvec![operand.clone()]);
+            }
+        }
+        let written = operands[0].layout.numel();
+        let task = self.push(op, self.tasks[base].dtype, self.tasks[base].len, operands);
+        self.tasks[task].unfilled = self.tasks[base].unfilled.saturating_sub(written);
+        self.tasks[base].overwritten_by = Some(task);
+        task
+    }
+
+    fn reduce(&mut self, fold: Reduction, axes: AxisSet, source: Operand) -> usize {
+        let op = Op::Reduce { fold, axes };
+        let domain = Domain::of(op, &source.layout.shape);
+        if domain.extent(Role::Along) == 1 {
+            return self.map(Pointwise::Copy, smallvec![source]).node;
+        }
+        let parts = Lines::choose(self.target.class, &domain).split.parts;
+        let task = self.push(op, self.tasks[source.node].dtype, domain.extent(Role::Outer), smallvec![source]);
+        self.fold_parts(task, parts, fold)
+    }
+
+    fn fold_parts(&mut self, task: usize, parts: usize, fold: Reduction) -> usize {
+        if parts == 1 {
+            return task;
+        }
+        let len = self.tasks[task].len;
+        (self.tasks[task].parts, self.tasks[task].len) = (parts, parts * len);
+        self.reduce(fold, AxisSet::default().with(0), dense(task, &[parts, len]))
+    }
+
+    fn matmul(&mut self, dtype: DType, mut operands: Operands) -> usize {
+        let domain = Domain::of(Op::Matmul, &operands[0].layout.shape);
+        let (rows, columns) = (domain.extent(Role::Row), domain.extent(Role::Column));
+        let thin = rows.min(columns) <= geometry::thin_extent(self.target.class) || domain.extent(Role::Along) == 1;
+        if dtype.is_float() && !(thin && self.target.fusion) {
+            let parts = Tile::choose(self.target.class, &domain).1.parts;
+            let task = self.push(Op::Matmul, dtype, domain.folded().numel(), operands);
+            return self.fold_parts(task, parts, Reduction::Sum);
+        }
+        // The sum goes where it makes the larger operand be read in the order of its memory.
+        let last = operands[0].layout.rank() - 1;
+        let (larger, free) = if rows > columns { (0, last - 2) } else { (1, last - 1) };
+        let strides = &operands[larger].layout.strides;
+        let axis = if strides[free] == 1 && strides[last] != 1 { free } else { last };
+        let order: Vec<_> = (0..axis).chain([last]).chain(axis..last).collect();
+        operands.iter_mut().for_each(|operand| operand.layout = operand.layout.permute(&order));
+        let products = self.map(Pointwise::Mul, operands);
+        if domain.extent(Role::Along) == 1 {
+            return products.node;
+        }
+        self.reduce(Reduction::Sum, AxisSet::default().with(axis), products)
+    }
+}

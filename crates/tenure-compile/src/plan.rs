@@ -1,0 +1,119 @@
+//! The result of planning: which buffers a graph needs and which dispatches compute it.
+
+use tenure_graph::{Arguments, Graph};
+
+use crate::{Kernel, Target, build, group, inline, lower, memory, pack};
+
+/// Why a graph cannot run on a device.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PlanError {
+    /// One result is larger than a buffer may be.
+    #[error("a tensor of {bytes} bytes is larger than this device's largest buffer, {limit} bytes")]
+    Buffer {
+        /// The size of the result.
+        bytes: u64,
+        /// The device's limit.
+        limit: u64,
+    },
+    /// The operands of one primitive are too many or too large to bind at once.
+    #[error("one op needs {needed} bindings of up to {bytes} bytes, and this device has {limit}")]
+    Bindings {
+        /// Bindings that the op takes.
+        needed: usize,
+        /// Bindings that the device has.
+        limit: usize,
+        /// The size of a binding.
+        bytes: u64,
+    },
+}
+
+/// A buffer that a plan uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// The buffer of the graph's nth input.
+    Input(usize),
+    /// A buffer of this capacity, with any contents.
+    Scratch(u64),
+}
+
+/// A range of a slot's buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Binding {
+    /// An index into [`Plan::slots`].
+    pub slot: usize,
+    /// The first byte.
+    pub offset: u64,
+    /// The number of bytes.
+    pub size: u64,
+    /// Whether the kernel writes to it.
+    pub writable: bool,
+}
+
+/// One 32-bit parameter of a dispatch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Word {
+    /// A size or a stride.
+    Fixed(u32),
+    /// An index into [`Arguments::constants`].
+    Constant(u32),
+    /// An index into [`Arguments::offsets`].
+    Offset(u32),
+}
+
+impl Word {
+    /// The parameter in one run.
+    pub fn resolve(self, arguments: &Arguments) -> u32 {
+        match self {
+            Self::Fixed(word) => word,
+            Self::Constant(slot) => arguments.constants[slot as usize],
+            Self::Offset(slot) => arguments.offsets[slot as usize],
+        }
+    }
+}
+
+/// The code that a dispatch runs.
+#[derive(Clone, Debug)]
+pub enum Shader {
+    /// One of tenure's kernels.
+    Generated(Kernel),
+    /// A user's shader, by the number under which the device knows it.
+    Custom(u32),
+}
+
+/// One launch of a shader.
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    /// What runs.
+    pub shader: Shader,
+    /// The storage buffers, in binding order.
+    pub bindings: Vec<Binding>,
+    /// The parameters.
+    pub words: Vec<Word>,
+    /// The number of workgroups.
+    pub grid: [u32; 3],
+}
+
+/// How to run every graph of one structure.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The buffers. All are allocated before the first dispatch.
+    pub slots: Vec<Slot>,
+    /// The work, in order.
+    pub dispatches: Vec<Dispatch>,
+    /// The slot of each held node that is computed, in node order.
+    pub outputs: Vec<usize>,
+}
+
+impl Plan {
+    /// Plans `graph`, in which every node must be held or lead to one that is.
+    pub fn new(graph: &Graph, target: &Target) -> Result<Self, PlanError> {
+        let tasks = lower::lower(graph, target);
+        let formulas = inline::formulas(&tasks, target);
+        let program = group::Program { tasks: &tasks, formulas: &formulas, target };
+        let packs = pack::pack(&program, group::group(&program)?);
+        let memory = memory::assign(&program, &packs)?;
+        let dispatches = packs.iter().flat_map(|pack| build::dispatches(&program, &memory, pack)).collect();
+        let outputs = (0..tasks.len()).filter(|&task| tasks[task].is_output()).map(|task| memory.slot(task)).collect();
+        Ok(Self { slots: memory.slots, dispatches, outputs })
+    }
+}

@@ -1,0 +1,63 @@
+//! What the planner knows of a device.
+
+/// Which kernel variants suit a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DeviceClass {
+    /// Many threads, fast workgroup memory and cheap barriers.
+    Gpu,
+    /// A few CPU cores, each running a workgroup as one SIMD vector.
+    Software,
+}
+
+/// The limits and traits of a device.
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// Which kernel variants to use.
+    pub class: DeviceClass,
+    /// Storage buffers that one dispatch may bind.
+    pub max_bindings: usize,
+    /// Bytes that one binding may cover.
+    pub max_binding_bytes: u64,
+    /// Bytes that one buffer may hold.
+    pub max_buffer_bytes: u64,
+    /// Bytes of parameters that may travel as immediates.
+    pub immediate_bytes: usize,
+    /// Whether several primitives may share a kernel.
+    pub fusion: bool,
+}
+
+/// Buffers and bindings hold whole `vec4`s, so a kernel may round its last few elements up.
+const VECTOR_BYTES: u64 = 16;
+
+impl Target {
+    /// A device with wgpu's default limits and no optional feature.
+    pub fn portable(class: DeviceClass) -> Self {
+        Self {
+            class,
+            max_bindings: 8,
+            max_binding_bytes: 128 << 20,
+            max_buffer_bytes: 256 << 20,
+            immediate_bytes: 0,
+            fusion: true,
+        }
+    }
+
+    /// The size of the buffer that holds `bytes`, or `None` past the device's limit. There are eight sizes to an
+    /// octave, so that buffers are reused when shapes change, and at most an eighth is wasted.
+    pub fn capacity(&self, bytes: u64) -> Option<u64> {
+        let largest = self.max_buffer_bytes / VECTOR_BYTES * VECTOR_BYTES;
+        let step = (bytes.next_power_of_two() / 16).max(256);
+        (bytes <= largest).then(|| bytes.max(1).next_multiple_of(step).min(largest))
+    }
+
+    /// How many bytes of an array of `bytes` each of its bindings covers.
+    pub(crate) fn page_bytes(&self, bytes: u64) -> u64 {
+        let whole = self.max_binding_bytes / VECTOR_BYTES * VECTOR_BYTES;
+        if bytes <= whole { whole } else { 1 << whole.ilog2() }
+    }
+
+    /// How many bindings an array of `bytes` takes.
+    pub(crate) fn pages(&self, bytes: u64) -> usize {
+        bytes.div_ceil(self.page_bytes(bytes)) as usize
+    }
+}
