@@ -1,0 +1,82 @@
+//! Runs tenure's plans. This is the only crate that drives wgpu, and every wgpu error leaves it as a [`GpuError`].
+
+mod adapter;
+mod bindings;
+mod error;
+mod options;
+mod pipelines;
+mod pool;
+mod queue;
+mod run;
+mod stats;
+mod transfer;
+
+use std::sync::Arc;
+
+pub use adapter::adapters;
+pub use error::GpuError;
+pub use options::DeviceOptions;
+use parking_lot::Mutex;
+pub use pool::Buffer;
+pub use run::Outputs;
+pub use stats::Stats;
+pub use tenure_compile::DeviceClass;
+use tenure_compile::{PlanError, Target};
+pub use transfer::Readback;
+pub use wgpu;
+
+use crate::pool::Pool;
+use crate::queue::Queue;
+
+/// An open device with its buffers and caches.
+pub struct Gpu {
+    queue: Arc<Queue>,
+    target: Target,
+    info: wgpu::AdapterInfo,
+    storage: Arc<Pool>,
+    staging: Arc<Pool>,
+    runner: Mutex<run::Runner>,
+}
+
+impl Gpu {
+    /// Runs on a device that is already open, within the limits and features that it was given.
+    pub fn new(device: wgpu::Device, queue: wgpu::Queue, options: &DeviceOptions) -> Self {
+        use wgpu::BufferUsages as Usage;
+        let (info, target) = (device.adapter_info(), options.target(&device));
+        let queue = Arc::new(Queue::new(device, queue));
+        let storage = Pool::new(&queue, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
+        let staging = Pool::new(&queue, Usage::MAP_READ | Usage::COPY_DST);
+        Self { queue, target, info, storage, staging, runner: Mutex::new(run::Runner::new(options.debug)) }
+    }
+
+    /// The adapter that the device is on.
+    pub fn info(&self) -> &wgpu::AdapterInfo {
+        &self.info
+    }
+
+    /// The wgpu device.
+    pub fn device(&self) -> &wgpu::Device {
+        &self.queue.device
+    }
+
+    /// The size of the buffer that would hold `bytes`.
+    pub fn capacity(&self, bytes: u64) -> Result<u64, GpuError> {
+        Ok(self.target.capacity(bytes).ok_or(PlanError::Buffer { bytes, limit: self.target.max_buffer_bytes })?)
+    }
+
+    /// Waits until everything submitted so far has run.
+    pub fn synchronize(&self) -> Result<(), GpuError> {
+        self.queue.drain()
+    }
+
+    /// Waits if the device is more than a few submits behind, which bounds the memory that queued work holds.
+    pub fn throttle(&self) -> Result<(), GpuError> {
+        self.queue.throttle()
+    }
+
+    /// What the device has done and holds.
+    pub fn stats(&self) -> Stats {
+        let (live_bytes, pooled_bytes, peak_bytes) = self.storage.usage();
+        Stats { live_bytes, pooled_bytes, peak_bytes, ..self.queue.stats.lock().clone() }
+    }
+}

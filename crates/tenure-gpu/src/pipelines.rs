@@ -1,0 +1,124 @@
+//! Compiles shaders and keeps their pipelines.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use lru::LruCache;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use tenure_compile::{Dispatch, Kernel, Shader};
+
+use crate::GpuError;
+use crate::queue::Queue;
+
+const MAX_PIPELINES: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
+
+/// How a shader's parameters reach it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Parameters {
+    Immediate { bytes: u32 },
+    Uniform,
+}
+
+pub(crate) struct Pipeline {
+    pub raw: wgpu::ComputePipeline,
+    pub layout: wgpu::BindGroupLayout,
+    pub parameters: Parameters,
+}
+
+pub(crate) struct Pipelines {
+    generated: LruCache<Kernel, Arc<Pipeline>, FxBuildHasher>,
+    custom: Vec<Arc<Pipeline>>,
+    custom_ids: FxHashMap<(String, usize), u32>,
+    print_shaders: bool,
+}
+
+impl Pipelines {
+    pub fn new(print_shaders: bool) -> Self {
+        let generated = LruCache::with_hasher(MAX_PIPELINES, FxBuildHasher);
+        Self { generated, custom: Vec::new(), custom_ids: FxHashMap::default(), print_shaders }
+    }
+
+    pub fn get(&mut self, queue: &Queue, dispatch: &Dispatch) -> Result<Arc<Pipeline>, GpuError> {
+        let kernel = match &dispatch.shader {
+            Shader::Custom(id) => return Ok(self.custom[*id as usize].clone()),
+            Shader::Generated(kernel) => kernel,
+        };
+        if let Some(pipeline) = self.generated.get(kernel) {
+            return Ok(pipeline.clone());
+        }
+        let source = kernel.wgsl();
+        if self.print_shaders {
+            eprintln!("{source}");
+        }
+        let bytes = dispatch.words.len() * size_of::<u32>();
+        let parameters =
+            if kernel.uses_immediates() { Parameters::Immediate { bytes: bytes as u32 } } else { Parameters::Uniform };
+        let module = queue.checked(|| unchecked_module(&queue.device, kernel.family(), &source))?;
+        let writable = dispatch.bindings.iter().map(|binding| binding.writable);
+        let pipeline = Arc::new(queue.checked(|| create(queue, &module, writable, parameters, false))?);
+        self.generated.put(kernel.clone(), pipeline.clone());
+        Ok(pipeline)
+    }
+
+    /// Compiles a user's shader, with all of wgpu's checks, and gives its number.
+    pub fn register(&mut self, queue: &Queue, source: &str, inputs: usize) -> Result<u32, GpuError> {
+        let key = (source.to_owned(), inputs);
+        if let Some(&id) = self.custom_ids.get(&key) {
+            return Ok(id);
+        }
+        let refused = |error: wgpu::Error| GpuError::Shader(error.to_string());
+        let descriptor =
+            wgpu::ShaderModuleDescriptor { label: Some("custom"), source: wgpu::ShaderSource::Wgsl(source.into()) };
+        let module = queue.scoped(|| queue.device.create_shader_module(descriptor)).map_err(refused)?;
+        let writable = (0..=inputs).map(|binding| binding == inputs);
+        let pipeline = queue.scoped(|| create(queue, &module, writable, Parameters::Immediate { bytes: 0 }, true));
+        self.custom.push(Arc::new(pipeline.map_err(refused)?));
+        Ok(*self.custom_ids.entry(key).or_insert(self.custom.len() as u32 - 1))
+    }
+}
+
+#[allow(unsafe_code, reason = "wgpu's checks cost a third of a matrix product's speed")]
+fn unchecked_module(device: &wgpu::Device, label: &str, source: &str) -> wgpu::ShaderModule {
+    let descriptor =
+        wgpu::ShaderModuleDescriptor { label: Some(label), source: wgpu::ShaderSource::Wgsl(source.into()) };
+    // SAFETY: the source is one of tenure's templates. Each guards its own edges, clamps indices that come from data,
+    // divides only by sizes that are not zero, and has only loops that count up to a parameter.
+    unsafe { device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) }
+}
+
+fn create(
+    queue: &Queue,
+    module: &wgpu::ShaderModule,
+    writable: impl Iterator<Item = bool>,
+    parameters: Parameters,
+    zero_initialize_workgroup_memory: bool,
+) -> Pipeline {
+    use wgpu::BufferBindingType::{Storage, Uniform};
+    let kinds = writable
+        .map(|writable| Storage { read_only: !writable })
+        .chain((parameters == Parameters::Uniform).then_some(Uniform));
+    let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: ty == Uniform, min_binding_size: None },
+        count: None,
+    };
+    let entries: Vec<_> = (0..).zip(kinds).map(entry).collect();
+    let device = &queue.device;
+    let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+    let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        label: None,
+        bind_group_layouts: &[Some(&layout)],
+        immediate_size: if let Parameters::Immediate { bytes } = parameters { bytes } else { 0 },
+    });
+    let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: Some(&pipeline_layout),
+        module,
+        entry_point: None,
+        compilation_options: wgpu::PipelineCompilationOptions { constants: &[], zero_initialize_workgroup_memory },
+        cache: None,
+    });
+    queue.stats.lock().pipelines_created += 1;
+    Pipeline { raw, layout, parameters }
+}
