@@ -1,0 +1,96 @@
+//! Sums of gradients: those on their way through a backward, and those that tensors keep.
+
+use super::{Region, no_grad};
+use crate::{Result, Tensor};
+
+/// Lookups whose gradients are kept apart before they are added into a whole table.
+const MAX_ROW_LISTS: usize = 16;
+
+/// The gradient of a table from which some rows were looked up.
+pub(crate) struct Rows {
+    /// The rows, one after another. They are in range, and may repeat.
+    pub index: Tensor,
+    pub rows: Tensor,
+}
+
+/// What one use of a tensor adds to its gradient.
+pub(crate) enum Contribution {
+    Dense(Tensor),
+    Region(Region, Tensor),
+    Rows(Rows),
+}
+
+impl From<Tensor> for Contribution {
+    fn from(gradient: Tensor) -> Self {
+        Self::Dense(gradient)
+    }
+}
+
+impl From<Result<Tensor>> for Contribution {
+    fn from(gradient: Result<Tensor>) -> Self {
+        Self::Dense(gradient.unwrap_or_else(Tensor::from))
+    }
+}
+
+/// A gradient, of which rows stay apart until something needs it dense. It has a dense part or some rows.
+#[derive(Default)]
+pub(crate) struct Gradient {
+    pub dense: Option<Tensor>,
+    pub rows: Vec<Rows>,
+}
+
+impl From<Tensor> for Gradient {
+    fn from(dense: Tensor) -> Self {
+        Self { dense: Some(dense), rows: Vec::new() }
+    }
+}
+
+impl Gradient {
+    /// Adds to the gradient of a tensor of `shape`.
+    pub fn add(&mut self, contribution: Contribution, shape: &[usize]) -> Result<()> {
+        let sum = match contribution {
+            Contribution::Dense(part) => {
+                let part = part.sum_to(shape)?;
+                self.dense.take().map_or(part.share(), |total| total + part)
+            }
+            Contribution::Region(region, part) => region.add(self.dense.take(), &part)?,
+            Contribution::Rows(rows) => {
+                rows.rows.check()?;
+                self.rows.push(rows);
+                return if self.rows.len() > MAX_ROW_LISTS { self.densify(shape).map(drop) } else { Ok(()) };
+            }
+        };
+        self.dense.insert(sum).check()
+    }
+
+    /// The whole gradient of a tensor of `shape`.
+    pub fn densify(&mut self, shape: &[usize]) -> Result<&Tensor> {
+        let mut total = match &self.dense {
+            Some(dense) => dense.share(),
+            None => self.rows[0].rows.new_full(shape, 0.0)?,
+        };
+        for Rows { index, rows } in &self.rows {
+            total = total.add_slices(0, index, rows)?;
+        }
+        self.rows.clear();
+        Ok(self.dense.insert(total))
+    }
+
+    /// What a tensor of `shape` that keeps `kept` will keep once this is added. It has no history, and its dense part
+    /// has a storage of its own.
+    pub fn added_to(self, kept: Option<&Self>, shape: &[usize]) -> Result<Self> {
+        let _untracked = no_grad();
+        let mut sum = Self::default();
+        for part in kept.into_iter().chain([&self]) {
+            part.dense.iter().try_for_each(|dense| sum.add(dense.share().into(), shape))?;
+            // Clones, since the index is the program's own tensor, which it may go on to write.
+            let lists = part.rows.iter().map(|list| Rows { index: list.index.clone(), rows: list.rows.clone() });
+            lists.into_iter().try_for_each(|rows| sum.add(Contribution::Rows(rows), shape))?;
+        }
+        // A gradient that the program may hold a handle on is always complete.
+        if sum.dense.is_some() {
+            sum.dense = Some(Tensor::from_array(sum.densify(shape)?.array()?.compact()?));
+        }
+        Ok(sum)
+    }
+}

@@ -1,0 +1,36 @@
+//! Tensors, the ownership table, the recorder and autograd. Programs use these through the `tenure` crate.
+//!
+//! Three things are kept apart. A *value* (`record`) never changes. A *storage* (`tensor`) points at a new value on each
+//! write. A [`Tensor`] is a handle on a storage, a layout and a place in the autograd graph (`autograd`), whose nodes
+//! save values and never storages.
+
+#[macro_use]
+mod error;
+
+mod autograd;
+mod device;
+mod ops;
+mod record;
+mod site;
+mod tensor;
+mod update;
+
+pub use autograd::{
+    Call, Function, GradMode, GradOptions, Hook, Keep, checkpoint, enable_grad, grad, is_grad_enabled, no_grad,
+};
+pub use device::Device;
+pub use error::{Error, ErrorKind, Result};
+pub use ops::{
+    BinaryCrossEntropy, CrossEntropy, CustomKernel, Generator, Ints, MultiMargin, Operand, PadMode, Reduction, Source,
+    einsum, manual_seed, with_default_generator,
+};
+#[doc(hidden)]
+pub use record::Trace;
+pub use site::{Site, as_op};
+pub use tensor::{
+    Element, Handle, HandleKind, Lease, MemoryEntry, MemoryReport, OwnershipTable, StorageRow, Strict, Tensor,
+    WriteLease, strict,
+};
+pub use tenure_gpu::{DeviceClass, DeviceOptions, Stats, wgpu};
+pub use tenure_graph::DType;
+pub use update::Update;

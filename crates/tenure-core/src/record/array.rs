@@ -1,0 +1,245 @@
+//! A value seen through a layout, and the primitives on such arrays. Nothing here knows of storages or gradients.
+//!
+//! A primitive walks its domain in the order in which its operands lie in memory, and its result lies in that order too.
+
+use smallvec::smallvec;
+use tenure_graph::{AxisSet, DType, Dims, Layout, MAX_ELEMENTS, MAX_RANK, Op, Pointwise, Reduction};
+
+use super::Value;
+use super::value::Operands;
+use crate::{Device, Result};
+
+/// The number of elements in `shape`, if a tensor may have that shape.
+pub(crate) fn check_shape(shape: &[usize]) -> Result<usize> {
+    ensure!(shape.len() <= MAX_RANK, Limit, "a tensor may have at most {MAX_RANK} dims, not {}", shape.len());
+    let reach = shape.iter().fold(1usize, |product, &size| product.saturating_mul(size.max(1)));
+    ensure!(reach <= MAX_ELEMENTS, Limit, "shape {shape:?} is past the limit of {MAX_ELEMENTS} elements");
+    Ok(shape.iter().product())
+}
+
+/// The shape to which all of `shapes` broadcast.
+pub(crate) fn broadcast_shapes<'a>(shapes: impl Iterator<Item = &'a [usize]> + Clone) -> Result<Dims> {
+    let mut common: Dims = smallvec![1; shapes.clone().map(<[usize]>::len).max().unwrap_or(0)];
+    for shape in shapes.clone() {
+        for (common, &size) in common.iter_mut().rev().zip(shape.iter().rev()) {
+            if *common == 1 {
+                *common = size;
+            } else if size != 1 && size != *common {
+                let listed: Vec<_> =
+                    shapes.filter(|shape| !shape.is_empty()).map(|shape| format!("{shape:?}")).collect();
+                return Err(error!(Shape, "shapes {} do not broadcast", listed.join(" and ")));
+            }
+        }
+    }
+    Ok(common)
+}
+
+#[derive(Clone)]
+pub(crate) struct Array {
+    pub value: Value,
+    pub layout: Layout,
+}
+
+/// The dims of `layout` from outermost to innermost in memory, or `None` if that is their own order.
+fn memory_order(layout: &Layout) -> Option<Dims> {
+    (!layout.is_contiguous() && !layout.is_broadcast()).then(|| layout.order())
+}
+
+fn in_order(mut operands: Operands, order: Option<&[usize]>) -> Operands {
+    if let Some(order) = order {
+        operands.iter_mut().for_each(|operand| operand.layout = operand.layout.permute(order));
+    }
+    operands
+}
+
+impl Array {
+    pub fn new(value: Value, shape: &[usize]) -> Self {
+        Self { value, layout: Layout::contiguous(shape) }
+    }
+
+    pub fn whole(value: Value) -> Self {
+        Self { layout: Layout::contiguous(&[value.len]), value }
+    }
+
+    pub fn full(device: &Device, dtype: DType, shape: &[usize], number: f64) -> Result<Self> {
+        Ok(Self::new(Value::constant(device, dtype, check_shape(shape)?, dtype.encode(number)), shape))
+    }
+
+    pub fn scalar(device: &Device, dtype: DType, number: f64) -> Self {
+        Self::new(Value::constant(device, dtype, 1, dtype.encode(number)), &[])
+    }
+
+    /// Room for `shape`, all of which must be written before any is read.
+    pub fn empty(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self> {
+        Ok(Self::new(Value::record(device, Op::Empty, dtype, check_shape(shape)?, Operands::new())?, shape))
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.value.device
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.value.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    pub fn with_layout(&self, layout: Layout) -> Self {
+        Self { value: self.value.clone(), layout }
+    }
+
+    pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
+        if self.shape() == shape {
+            return Ok(self.clone());
+        }
+        let layout = self.layout.broadcast_to(shape);
+        Ok(self.with_layout(
+            layout.ok_or_else(|| error!(Shape, "shape {:?} does not broadcast to {shape:?}", self.shape()))?,
+        ))
+    }
+
+    /// Applies `op` to `operands`, which are broadcast together.
+    pub fn map(op: Pointwise, dtype: DType, operands: &[&Self]) -> Result<Self> {
+        let shape = broadcast_shapes(operands.iter().map(|operand| operand.shape()))?;
+        let len = check_shape(&shape)?;
+        let is_full = |operand: &&&Self| operand.shape() == shape.as_slice() && operand.value.constant.is_none();
+        let leader =
+            operands.iter().filter(is_full).map(|operand| &operand.layout).find(|layout| !layout.is_broadcast());
+        let order = leader.and_then(memory_order);
+        let layout = leader.filter(|_| order.is_some()).map_or_else(|| Layout::contiguous(&shape), Layout::compacted);
+        let mut broadcast = Operands::new();
+        for operand in operands {
+            broadcast.push(operand.broadcast_to(&shape)?);
+        }
+        let value =
+            Value::record(operands[0].device(), Op::Map(op), dtype, len, in_order(broadcast, order.as_deref()))?;
+        Ok(Self { value, layout })
+    }
+
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        if self.dtype() == dtype { Ok(self.clone()) } else { Self::map(Pointwise::Copy, dtype, &[self]) }
+    }
+
+    /// These elements as the whole of a value, laid out as `frame`, which has no gaps or repeats.
+    pub fn packed(&self, frame: &Layout) -> Result<Self> {
+        let len = frame.numel();
+        let same_strides =
+            self.layout.dims().zip(&frame.strides).all(|((size, own), &wanted)| size == 1 || own == wanted);
+        let value = match self.value.constant {
+            _ if same_strides && self.value.len == len => self.value.clone(),
+            Some(bits) if self.value.faults.is_empty() => Value::constant(self.device(), self.dtype(), len, bits),
+            _ => {
+                let operands = in_order(smallvec![self.clone()], memory_order(frame).as_deref());
+                Value::record(self.device(), Op::Map(Pointwise::Copy), self.dtype(), len, operands)?
+            }
+        };
+        Ok(Self { value, layout: frame.clone() })
+    }
+
+    /// These elements with no gaps or repeats, in a value that holds no others. It is free if they already are.
+    pub fn compact(&self) -> Result<Self> {
+        self.packed(&self.layout.compacted())
+    }
+
+    pub fn row_major(&self) -> Result<Self> {
+        self.packed(&Layout::contiguous(self.shape()))
+    }
+
+    /// Folds `axes` to size 1.
+    pub fn reduce(&self, fold: Reduction, axes: AxisSet) -> Result<Self> {
+        let shape: Dims =
+            self.shape().iter().enumerate().map(|(dim, &size)| if axes.contains(dim) { 1 } else { size }).collect();
+        if self.layout.numel() == 0 {
+            return Self::full(self.device(), self.dtype(), &shape, fold.identity());
+        }
+        let order = memory_order(&self.layout);
+        let axes = order
+            .as_ref()
+            .map_or(axes, |order| (0..order.len()).filter(|&place| axes.contains(order[place])).collect());
+        let layout = match order {
+            Some(_) => Layout { shape, ..self.layout.clone() }.compacted(),
+            None => Layout::contiguous(&shape),
+        };
+        let operands = in_order(smallvec![self.clone()], order.as_deref());
+        let value = Value::record(self.device(), Op::Reduce { fold, axes }, self.dtype(), layout.numel(), operands)?;
+        Ok(Self { value, layout })
+    }
+
+    /// The products of `[batch.., m, k]` and `[batch.., k, n]`, whose batch dims are equal.
+    pub fn matmul(&self, other: &Self) -> Result<Self> {
+        let last = self.layout.rank() - 1;
+        let (m, n) = (self.shape()[last - 1], other.shape()[last]);
+        let mut shape = self.layout.shape.clone();
+        shape[last] = n;
+        let len = check_shape(&shape)?;
+        if self.shape()[last] == 0 {
+            return Self::full(self.device(), self.dtype(), &shape, 0.0);
+        }
+        let a = self.with_layout(self.layout.insert(last, n, 0));
+        let b = other.with_layout(other.layout.transpose(last - 1, last).insert(last - 1, m, 0));
+        Ok(Self::new(Value::record(self.device(), Op::Matmul, self.dtype(), len, smallvec![a, b])?, &shape))
+    }
+
+    /// Running sums along `dim` that start afresh every [`Op::SCAN_BLOCK`] elements.
+    pub fn scan_blocks(&self, dim: usize) -> Result<Self> {
+        let op = Op::Scan { axis: dim as u8 };
+        Ok(Self::new(
+            Value::record(self.device(), op, self.dtype(), self.layout.numel(), smallvec![self.clone()])?,
+            self.shape(),
+        ))
+    }
+
+    /// This array's walk over the domain of `index` when `dim` is left to the index, and that dim's stride and size.
+    fn indexed(&self, dim: usize, index: &Self) -> (Self, u32, u32) {
+        let mut layout = Layout { shape: index.layout.shape.clone(), ..self.layout.clone() };
+        let stride = std::mem::take(&mut layout.strides[dim]);
+        (self.with_layout(layout), stride as u32, self.shape()[dim] as u32)
+    }
+
+    /// The element that `index` names along `dim`, for each of its own. In other dims it is no larger than this array.
+    pub fn gather(&self, dim: usize, index: &Self) -> Result<Self> {
+        let (table, stride, bound) = self.indexed(dim, index);
+        let (len, operands) = (check_shape(index.shape())?, smallvec![table, index.clone()]);
+        Ok(Self::new(
+            Value::record(self.device(), Op::Gather { stride, bound }, self.dtype(), len, operands)?,
+            index.shape(),
+        ))
+    }
+
+    /// A copy in which each element of `source` is added to, or replaces, the one that `index` names along `dim`.
+    pub fn scatter(&self, dim: usize, index: &Self, source: &Self, add: bool) -> Result<Self> {
+        let base = self.compact()?;
+        if index.layout.numel() == 0 {
+            return Ok(base);
+        }
+        let (target, stride, bound) = base.indexed(dim, index);
+        let (op, operands) =
+            (Op::Scatter { add, axis: dim as u8, stride, bound }, smallvec![target, index.clone(), source.clone()]);
+        Ok(Self {
+            value: Value::record(self.device(), op, self.dtype(), base.value.len, operands)?,
+            layout: base.layout,
+        })
+    }
+
+    /// This array's whole value, with the elements that it covers replaced by `source`. It must not repeat any.
+    pub fn written(&self, source: &Self) -> Result<Value> {
+        ensure!(
+            source.device() == self.device(),
+            Device,
+            "the source is on {} and the destination on {}",
+            source.device(),
+            self.device()
+        );
+        let source = source.broadcast_to(self.shape())?.cast(self.dtype())?;
+        match self.layout.numel() {
+            0 => Ok(self.value.clone()),
+            count if count == self.value.len => Ok(source.packed(&self.layout)?.value),
+            _ => {
+                let operands = in_order(smallvec![self.clone(), source], memory_order(&self.layout).as_deref());
+                Value::record(self.device(), Op::Write, self.dtype(), self.value.len, operands)
+            }
+        }
+    }
+}

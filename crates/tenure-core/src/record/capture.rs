@@ -1,0 +1,223 @@
+//! The flush: turns pending values into a graph, runs it, and fills in those that something holds.
+//!
+//! A value is *held* if it has more handles than the graph itself accounts for. Only held results are stored, and only
+//! inputs that are not held may be overwritten. A value that is not held cannot gain a handle meanwhile: the ways to
+//! it, through a pending reader or a weak handle, are all behind the lock that this code holds.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
+use tenure_gpu::Buffer;
+use tenure_graph::{Arguments, Graph, Layout, Op};
+
+use super::{Array, State, Value, pending};
+use crate::{Device, Result};
+
+/// Single numbers that a submit copies to the host unasked, so that reading a loss costs no second submit.
+const MAX_STAGED_SCALARS: usize = 16;
+/// The largest value that is read in the submit that computes it.
+const MAX_STAGED_BYTES: u64 = 64 << 10;
+
+struct Entry {
+    value: Value,
+    /// Handles on it that belong to pending values of this capture.
+    readers: usize,
+    /// Its index in the graph.
+    node: Option<usize>,
+}
+
+/// The state of one flush. It is kept between flushes only for its memory.
+#[derive(Default)]
+pub(crate) struct Capture {
+    entries: Vec<Entry>,
+    /// The ids and entries of the pending values.
+    pending: Vec<(u64, usize)>,
+    /// How many entries have had their operands added.
+    explored: usize,
+    overwrites: bool,
+    graph: Graph,
+    arguments: Arguments,
+    inputs: Vec<Buffer>,
+    /// The entries of the held results, in the graph's order.
+    outputs: Vec<usize>,
+}
+
+/// Computes every live pending value that this thread recorded on `device`.
+pub(crate) fn flush(device: &Device) -> Result<()> {
+    run(device, &[], true)
+}
+
+/// Computes `values`, which are about to be read, and their ancestors.
+pub(crate) fn compute(device: &Device, values: &[&Value]) -> Result<()> {
+    if values.iter().any(|value| value.is_pending()) { run(device, values, false) } else { Ok(()) }
+}
+
+fn run(device: &Device, wanted: &[&Value], mut everything: bool) -> Result<()> {
+    let mut capture = device.0.capture.lock();
+    wanted.iter().for_each(|value| _ = capture.add(value));
+    capture.explore();
+    // A reader left pending would hold the old value, and each write would have to copy it.
+    everything |= capture.overwrites;
+    if everything {
+        pending::for_each(device, |weak| {
+            _ = weak.upgrade(&capture).filter(Value::is_pending).map(|value| capture.add(&value))
+        });
+        capture.explore();
+    }
+    capture.build();
+    let result = capture.submit(device, wanted);
+    capture.clear();
+    drop(capture);
+    result?;
+    if everything {
+        pending::clear(device);
+    }
+    Ok(device.gpu().throttle()?)
+}
+
+impl Capture {
+    fn add(&mut self, value: &Value) -> usize {
+        let mark = value.mark.load(Relaxed);
+        if self.entries.get(mark).is_some_and(|entry| entry.value.is(value)) {
+            return mark;
+        }
+        value.mark.store(self.entries.len(), Relaxed);
+        self.entries.push(Entry { value: value.clone(), readers: 0, node: None });
+        self.entries.len() - 1
+    }
+
+    fn explore(&mut self) {
+        while let Some(value) = self.entries.get(self.explored).map(|entry| entry.value.clone()) {
+            if let State::Pending { op, operands } = &*value.state.lock() {
+                self.pending.push((value.id, self.explored));
+                self.overwrites |= op.overwrites();
+                for operand in operands {
+                    let entry = self.add(&operand.value);
+                    self.entries[entry].readers += 1;
+                }
+            }
+            self.explored += 1;
+        }
+    }
+
+    /// Writes the graph: pending values in the order of recording, each other value just before its first reader.
+    fn build(&mut self) {
+        self.pending.sort_unstable();
+        for position in 0..self.pending.len() {
+            let entry = self.pending[position].1;
+            let held = self.is_held(entry);
+            let value = self.entries[entry].value.clone();
+            let State::Pending { op, operands } = &*value.state.lock() else { continue };
+            let nodes: SmallVec<[usize; 3]> = operands.iter().map(|operand| self.node(&operand.value)).collect();
+            self.entries[entry].node = Some(self.graph.nodes().len());
+            let operands = nodes.into_iter().zip(operands.iter().map(|operand| &operand.layout));
+            self.graph.push((*op, value.dtype, value.len), held, operands, &mut self.arguments);
+            if held {
+                self.outputs.push(entry);
+            }
+        }
+    }
+
+    fn is_held(&self, entry: usize) -> bool {
+        self.entries[entry].value.holders() > self.entries[entry].readers + 1
+    }
+
+    /// The node of `value`, which is added now if it is not pending.
+    fn node(&mut self, value: &Value) -> usize {
+        let entry = value.mark.load(Relaxed);
+        if let Some(node) = self.entries[entry].node {
+            return node;
+        }
+        let (op, held) = match &*value.state.lock() {
+            State::Constant(bits) => {
+                self.arguments.constants.push(*bits);
+                (Op::Constant, false)
+            }
+            State::Iota => (Op::Iota, false),
+            State::Ready { buffer, .. } => {
+                self.inputs.push(buffer.clone());
+                (Op::Input, buffer.is_exposed() || self.is_held(entry))
+            }
+            State::Pending { .. } => unreachable!("an operand is recorded before its reader"),
+        };
+        self.graph.push((op, value.dtype, value.len), held, [], &mut self.arguments);
+        *self.entries[entry].node.insert(self.graph.nodes().len() - 1)
+    }
+
+    fn submit(&mut self, device: &Device, wanted: &[&Value]) -> Result<()> {
+        if self.outputs.is_empty() {
+            return Ok(());
+        }
+        let mut scalars = 0..MAX_STAGED_SCALARS;
+        let outputs = self.outputs.iter().map(|&entry| &self.entries[entry].value);
+        let is_wanted =
+            |value: &Value| value.bytes() <= MAX_STAGED_BYTES && wanted.iter().any(|wanted| wanted.is(value));
+        let staged = outputs
+            .clone()
+            .enumerate()
+            .filter(|(_, value)| is_wanted(value) || (value.len == 1 && scalars.next().is_some()));
+        let staged: SmallVec<[_; 8]> = staged.map(|(output, value)| (output, value.bytes())).collect();
+
+        let results = device.gpu().run(&self.graph, &self.arguments, &self.inputs, &staged)?;
+        let readback = results.readback.map(Arc::new);
+        let (mut staged, mut word) = (staged.iter().peekable(), 0);
+        for (output, (value, buffer)) in outputs.zip(results.buffers).enumerate() {
+            let is_staged = staged.next_if(|staged| staged.0 == output).is_some();
+            *value.state.lock() = State::Ready {
+                buffer,
+                staged: readback.as_ref().filter(|_| is_staged).map(|readback| (readback.clone(), word)),
+            };
+            word += if is_staged { value.len } else { 0 };
+        }
+        Ok(())
+    }
+
+    /// Lets go of everything, which must happen under the lock: values that were not held are spent.
+    fn clear(&mut self) {
+        self.entries.clear();
+        self.pending.clear();
+        self.graph.clear();
+        self.arguments.constants.clear();
+        self.arguments.offsets.clear();
+        self.inputs.clear();
+        self.outputs.clear();
+        (self.explored, self.overwrites) = (0, false);
+    }
+}
+
+/// The primitives that would compute some tensors, for tests and benchmarks of the planner.
+pub struct Trace {
+    /// The primitives.
+    pub graph: Graph,
+    /// Their constants and offsets.
+    pub arguments: Arguments,
+    /// The words of each input.
+    pub inputs: Vec<Vec<u32>>,
+    /// The node and layout of each tensor.
+    pub results: Vec<(usize, Layout)>,
+}
+
+impl Trace {
+    pub(crate) fn new(device: &Device, arrays: &[Array]) -> Result<Self> {
+        ensure!(arrays.iter().all(|array| array.device() == device), Device, "the tensors are on several devices");
+        let mut capture = device.0.capture.lock();
+        arrays.iter().for_each(|array| _ = capture.add(&array.value));
+        capture.explore();
+        capture.build();
+        let results = arrays.iter().map(|array| (capture.node(&array.value), array.layout.clone())).collect();
+        let (graph, arguments) = (capture.graph.clone(), capture.arguments.clone());
+        let sizes = graph
+            .nodes()
+            .iter()
+            .filter(|node| node.op == Op::Input)
+            .map(|node| node.len as u64 * node.dtype.size() as u64);
+        let download = |(buffer, bytes)| {
+            let mut words = Vec::new();
+            device.gpu().download(buffer, 0..bytes, |piece| words.extend_from_slice(piece)).map(|()| words)
+        };
+        let inputs: Result<_, _> = capture.inputs.iter().zip(sizes).map(download).collect();
+        capture.clear();
+        Ok(Self { inputs: inputs?, graph, arguments, results })
+    }
+}

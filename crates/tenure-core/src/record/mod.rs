@@ -1,0 +1,18 @@
+//! The recorder: immutable values, the primitives on them, and the flush that computes them.
+
+mod array;
+mod bounds;
+mod capture;
+mod fault;
+mod pending;
+mod read;
+mod replay;
+mod value;
+
+pub(crate) use array::{Array, broadcast_shapes, check_shape};
+pub use capture::Trace;
+pub(crate) use capture::{Capture, compute, flush};
+pub(crate) use fault::{Faults, report_skipped_steps};
+pub(crate) use pending::flush_if_large;
+pub(crate) use replay::Replay;
+pub(crate) use value::{Operands, State, Value, WeakValue, next_id};

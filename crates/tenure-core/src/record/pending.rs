@@ -1,0 +1,77 @@
+//! Each thread's list of the values that it recorded, so that a step can compute whichever are still alive.
+
+use std::cell::{Cell, RefCell};
+use std::sync::{Arc, Weak};
+
+use super::{Value, WeakValue};
+use crate::Device;
+use crate::device::Shared;
+
+/// Live pending values past which a thread flushes by itself. It is several times a large model's step.
+const MAX_VALUES: usize = 1 << 14;
+/// Uploaded bytes past which it does, since pending values keep what they read.
+const MAX_UPLOADED_BYTES: u64 = 256 << 20;
+
+thread_local! {
+    static LISTS: RefCell<Vec<(Weak<Shared>, Vec<WeakValue>)>> = const { RefCell::new(Vec::new()) };
+    /// What was recorded and uploaded since the lists were last looked at.
+    static GROWTH: Cell<(usize, u64)> = const { Cell::new((0, 0)) };
+}
+
+fn with_list<T: Default>(device: &Device, action: impl FnOnce(&mut Vec<WeakValue>) -> T) -> T {
+    let act = |lists: &RefCell<Vec<(Weak<Shared>, _)>>| {
+        let mut lists = lists.borrow_mut();
+        let position =
+            lists.iter().position(|(owner, _)| owner.as_ptr() == Arc::as_ptr(&device.0)).unwrap_or_else(|| {
+                lists.retain(|(owner, _)| owner.strong_count() > 0);
+                lists.push((Arc::downgrade(&device.0), Vec::new()));
+                lists.len() - 1
+            });
+        action(&mut lists[position].1)
+    };
+    // A value recorded while its thread ends is still computed when it is read.
+    LISTS.try_with(act).unwrap_or_default()
+}
+
+pub(super) fn add(value: &Value) {
+    with_list(&value.device, |list| list.push(value.downgrade()));
+    GROWTH.set((GROWTH.get().0 + 1, GROWTH.get().1));
+}
+
+pub(super) fn count_upload(bytes: u64) {
+    GROWTH.set((GROWTH.get().0, GROWTH.get().1 + bytes));
+}
+
+/// Hands this thread's values on `device` to `visit`.
+pub(super) fn for_each(device: &Device, visit: impl FnMut(&WeakValue)) {
+    with_list(device, |list| list.iter().for_each(visit));
+}
+
+pub(super) fn clear(device: &Device) {
+    with_list(device, Vec::clear);
+    GROWTH.set((0, 0));
+}
+
+/// Flushes if this thread has recorded much without reading. It is called between ops.
+#[inline]
+pub(crate) fn flush_if_large() {
+    let (values, bytes) = GROWTH.get();
+    if values >= MAX_VALUES || bytes >= MAX_UPLOADED_BYTES {
+        flush_large_lists(bytes >= MAX_UPLOADED_BYTES);
+    }
+}
+
+#[cold]
+fn flush_large_lists(all: bool) {
+    GROWTH.set((0, if all { 0 } else { GROWTH.get().1 }));
+    let large = |(device, list): &mut (Weak<Shared>, Vec<WeakValue>)| {
+        list.retain(WeakValue::is_alive);
+        device.upgrade().filter(|_| all || list.len() >= MAX_VALUES / 2).map(Device)
+    };
+    let devices: Vec<_> =
+        LISTS.try_with(|lists| lists.borrow_mut().iter_mut().filter_map(large).collect()).unwrap_or_default();
+    for device in devices {
+        // A failed flush changes nothing, and whatever needs these values next meets the error again.
+        let _ = super::flush(&device);
+    }
+}

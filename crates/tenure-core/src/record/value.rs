@@ -1,0 +1,180 @@
+//! A value is a flat array that never changes: a rule, a pending primitive or a filled buffer.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tenure_gpu::{Buffer, Readback};
+use tenure_graph::{DType, Op};
+
+use super::bounds::Bounds;
+use super::{Array, Faults, Replay, pending};
+use crate::{Device, Result, Site};
+
+/// A number greater than that of everything made before. Sorting by it puts operands before their readers.
+pub(crate) fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+pub(crate) type Operands = SmallVec<[Array; 2]>;
+
+pub(crate) enum State {
+    /// Every element has these bits.
+    Constant(u32),
+    Iota,
+    Pending {
+        op: Op,
+        operands: Operands,
+    },
+    /// `staged` is where the submit that filled the buffer also put its words for the host.
+    Ready {
+        buffer: Buffer,
+        staged: Option<(Arc<Readback>, usize)>,
+    },
+}
+
+pub(crate) struct Node {
+    pub id: u64,
+    pub device: Device,
+    pub dtype: DType,
+    pub len: usize,
+    pub site: Site,
+    pub bounds: Bounds,
+    pub faults: Faults,
+    /// The bits of every element, if it is a constant.
+    pub constant: Option<u32>,
+    /// Its position in the capture that is being built, if it is in it.
+    pub mark: AtomicUsize,
+    pub state: Mutex<State>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Value(pub(super) Arc<Node>);
+
+#[derive(Clone)]
+pub(crate) struct WeakValue(Weak<Node>);
+
+impl WeakValue {
+    /// Only sound under the device's capture lock: outside it, this could revive a value whose buffer was donated.
+    pub fn upgrade(&self, _locked: &super::Capture) -> Option<Value> {
+        self.0.upgrade().map(Value)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
+
+impl Deref for Value {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.0
+    }
+}
+
+impl Value {
+    fn new(device: &Device, dtype: DType, len: usize, bounds: Bounds, faults: Faults, state: State) -> Self {
+        let constant = if let State::Constant(bits) = state { Some(bits) } else { None };
+        let (id, device, site, mark) = (next_id(), device.clone(), Site::current(), AtomicUsize::new(0));
+        Self(Arc::new(Node { id, device, dtype, len, site, bounds, faults, constant, mark, state: Mutex::new(state) }))
+    }
+
+    pub fn constant(device: &Device, dtype: DType, len: usize, bits: u32) -> Self {
+        Self::new(device, dtype, len, Bounds::of_words(dtype, &[bits]), Faults::default(), State::Constant(bits))
+    }
+
+    pub fn iota(device: &Device, len: usize) -> Self {
+        Self::new(device, DType::I32, len, Bounds::indices(len), Faults::default(), State::Iota)
+    }
+
+    pub fn upload(device: &Device, dtype: DType, words: &[u32]) -> Result<Self> {
+        if words.len() <= 1 {
+            return Ok(Self::constant(device, dtype, words.len(), words.first().copied().unwrap_or(0)));
+        }
+        let buffer = device.gpu().upload(bytemuck::cast_slice(words))?;
+        pending::count_upload(buffer.capacity());
+        let state = State::Ready { buffer, staged: None };
+        Ok(Self::new(device, dtype, words.len(), Bounds::of_words(dtype, words), Faults::default(), state))
+    }
+
+    /// A value of this one's size in `buffer`, of whose contents nothing is known.
+    pub fn refilled(&self, buffer: Buffer) -> Self {
+        let state = State::Ready { buffer, staged: None };
+        Self::new(&self.device, self.dtype, self.len, Bounds::any(self.dtype), Faults::default(), state)
+    }
+
+    /// Records a primitive, whose result depends on every fault that its operands depend on.
+    pub fn record(device: &Device, op: Op, dtype: DType, len: usize, operands: Operands) -> Result<Self> {
+        let faults = Faults::union(operands.iter().map(|operand| &operand.value.faults))?;
+        Self::record_with(device, op, dtype, len, operands, faults)
+    }
+
+    pub fn record_with(
+        device: &Device,
+        op: Op,
+        dtype: DType,
+        len: usize,
+        operands: Operands,
+        faults: Faults,
+    ) -> Result<Self> {
+        if let Some(other) = operands.iter().map(Array::device).find(|&other| other != device) {
+            return Err(error!(Device, "one operand is on {device} and another on {other}; copy one with `to_device`"));
+        }
+        if len == 0 {
+            return Ok(Self::new(device, dtype, 0, Bounds::any(dtype), faults, State::Constant(0)));
+        }
+        device.gpu().capacity((len * dtype.size()) as u64)?;
+        let value =
+            Self::new(device, dtype, len, Bounds::of_op(op, dtype, &operands), faults, State::Pending { op, operands });
+        Replay::log(&value);
+        pending::add(&value);
+        Ok(value)
+    }
+
+    pub fn downgrade(&self) -> WeakValue {
+        WeakValue(Arc::downgrade(&self.0))
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The handles on it, this one included.
+    pub fn holders(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        (self.len * self.dtype.size()) as u64
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(*self.state.lock(), State::Pending { .. })
+    }
+
+    pub fn buffer(&self) -> Option<Buffer> {
+        if let State::Ready { buffer, .. } = &*self.state.lock() { Some(buffer.clone()) } else { None }
+    }
+}
+
+// Pending chains can be longer than a stack is deep.
+impl Drop for Node {
+    fn drop(&mut self) {
+        let mut orphans = SmallVec::<[Value; 8]>::new();
+        let release = |node: &mut Node, orphans: &mut SmallVec<[Value; 8]>| {
+            if let State::Pending { operands, .. } = node.state.get_mut() {
+                orphans.extend(operands.drain(..).map(|operand| operand.value));
+            }
+        };
+        release(self, &mut orphans);
+        while let Some(value) = orphans.pop() {
+            if let Some(mut node) = Arc::into_inner(value.0) {
+                release(&mut node, &mut orphans);
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What a tensor's handles point at. Locks are taken in the order view, base, storage.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tenure_graph::Layout;
+
+use super::registry::{self, Ticket};
+use super::{Storage, View};
+use crate::autograd::{Edge, Gradient};
+use crate::record::Array;
+use crate::{Result, Site};
+
+/// How a tensor came to be on its storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HandleKind {
+    /// The storage was made for it.
+    Owner,
+    /// It is a view, and follows the history of its base.
+    View,
+    /// It shares the storage and no history, as after `detach`, `data`, `set_data` or `Param::new`.
+    Alias,
+}
+
+pub(crate) struct Cell {
+    pub site: Site,
+    pub state: Mutex<CellState>,
+    _ticket: Ticket,
+}
+
+pub(crate) struct CellState {
+    pub kind: HandleKind,
+    pub storage: Arc<Storage>,
+    pub layout: Layout,
+    pub view: Option<Box<View>>,
+    /// Where gradients of this tensor go. For a view it may be out of date: use [`Cell::edge`].
+    pub edge: Option<Edge>,
+    /// For a tensor with no history, the device copy that is the reason.
+    pub cut: Option<Site>,
+    pub gradient: Option<Box<Gradient>>,
+    /// Whether it keeps its gradient although it has history.
+    pub retains_grad: bool,
+    /// How often it was pointed at another storage. Views from before that no longer follow it.
+    pub epoch: u32,
+}
+
+impl CellState {
+    pub fn new(storage: Arc<Storage>, layout: Layout) -> Self {
+        let kind = HandleKind::Owner;
+        Self { kind, storage, layout, view: None, edge: None, cut: None, gradient: None, retains_grad: false, epoch: 0 }
+    }
+
+    pub fn array(&self) -> Result<Array> {
+        Ok(Array { value: self.storage.contents.lock().readable()?.clone(), layout: self.layout.clone() })
+    }
+
+    /// The edge of a base, if it requires grad.
+    pub fn live_edge(&self) -> Option<&Edge> {
+        self.edge.as_ref().filter(|edge| edge.node.is_enabled())
+    }
+}
+
+impl Cell {
+    pub fn new(kind: HandleKind, state: CellState) -> Arc<Self> {
+        let state = Mutex::new(CellState { kind, ..state });
+        Arc::new_cyclic(|cell| Self { site: Site::current(), state, _ticket: registry::enter(cell.clone()) })
+    }
+
+    /// Where gradients of this tensor go now, if it requires grad.
+    pub fn edge(self: &Arc<Self>, state: &mut CellState) -> Option<Edge> {
+        if let Some(edge) = state.view.as_ref().and_then(|view| view.renewed_edge(state.edge.as_ref())) {
+            self.set_edge(state, edge);
+        }
+        state.live_edge().cloned()
+    }
+
+    /// Gives it a new history. A retained gradient is that of its latest values.
+    pub fn set_edge(self: &Arc<Self>, state: &mut CellState, edge: Option<Edge>) {
+        if state.retains_grad {
+            state.edge.iter().for_each(|old| old.release(self));
+            edge.iter().for_each(|new| new.keep_in(self));
+        }
+        state.edge = edge;
+    }
+}

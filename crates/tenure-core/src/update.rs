@@ -1,0 +1,144 @@
+//! The writes of one optimizer step, made together or not at all.
+
+use std::sync::Arc;
+
+use tenure_graph::Pointwise;
+
+use crate::autograd::Rows;
+use crate::record::{self, Array, Faults, WeakValue};
+use crate::tensor::Storage;
+use crate::{Device, Result, Site, Tensor, as_op, no_grad};
+
+enum Change {
+    Set(Array),
+    AddRows(Vec<Rows>),
+}
+
+/// The writes of one optimizer step, to weights and to state.
+///
+/// They are ordinary tracked writes without history. If a new value depends on a fault that only the device can see,
+/// such as an index out of range, the device skips them all, and a later step reports the fault.
+#[derive(Default)]
+pub struct Update {
+    changes: Vec<(Tensor, Change)>,
+}
+
+/// What a storage held before a write. A strong handle would keep the write from being in place.
+struct Undo {
+    storage: Arc<Storage>,
+    value: WeakValue,
+    version: u64,
+    writer: Option<Site>,
+}
+
+impl Update {
+    /// Has `tensor` take the values of `new`.
+    #[track_caller]
+    pub fn set(&mut self, tensor: &Tensor, new: Tensor) -> Result<()> {
+        as_op("update", || {
+            tensor.check_writable()?;
+            self.changes.push((tensor.share(), Change::Set(new.array()?)));
+            Ok(())
+        })
+    }
+
+    /// Has `scale` times its gradient added to `tensor`. For an embedding this touches only the rows that were looked up.
+    #[track_caller]
+    pub fn add_gradient(&mut self, tensor: &Tensor, scale: &Tensor) -> Result<()> {
+        as_op("update", || {
+            let _untracked = no_grad();
+            let scaled = |list: &Rows| Rows { index: list.index.share(), rows: &list.rows * scale };
+            let state = tensor.cell()?.state.lock();
+            let sparse = state.gradient.as_ref().filter(|gradient| gradient.dense.is_none());
+            let lists = sparse.map(|gradient| gradient.rows.iter().map(scaled).collect());
+            drop(state);
+            match lists {
+                Some(lists) => {
+                    tensor.check_writable().map(|()| self.changes.push((tensor.share(), Change::AddRows(lists))))
+                }
+                None => tensor.grad()?.map_or(Ok(()), |gradient| self.set(tensor, tensor.add_scaled(gradient, scale))),
+            }
+        })
+    }
+
+    /// Makes the writes and submits all of this thread's pending work, without waiting. On failure nothing is written.
+    #[track_caller]
+    pub fn commit(self) -> Result<()> {
+        as_op("update", || {
+            let _untracked = no_grad();
+            record::report_skipped_steps(None)?;
+            let mut devices: Vec<Device> = Vec::new();
+            for (tensor, _) in &self.changes {
+                let device = tensor.device()?;
+                devices.extend((!devices.contains(&device)).then_some(device));
+            }
+            let faults = self.faults()?;
+            if devices.len() > 1 {
+                faults.check()?;
+            }
+            let mut undo = Vec::with_capacity(self.changes.len());
+            let written = faults.guard().and_then(|skip| self.write(skip, &mut undo));
+            let result = written.and_then(|()| devices.iter().try_for_each(record::flush));
+            match result {
+                Ok(()) => faults.watch(),
+                Err(_) => undo.into_iter().rev().for_each(Undo::restore),
+            }
+            result
+        })
+    }
+
+    fn faults(&self) -> Result<Faults> {
+        let mut sets = Vec::new();
+        for (_, change) in &self.changes {
+            match change {
+                Change::Set(new) => sets.push(new.value.faults.clone()),
+                Change::AddRows(lists) => {
+                    for tensor in lists.iter().flat_map(|list| [&list.index, &list.rows]) {
+                        sets.push(tensor.array()?.value.faults.clone());
+                    }
+                }
+            }
+        }
+        Faults::union(sets.iter())
+    }
+
+    /// Writes everything, unless the bool `skip` turns out true on the device.
+    fn write(self, skip: Option<Array>, undo: &mut Vec<Undo>) -> Result<()> {
+        let guarded = |new: Array, otherwise: &Array| match &skip {
+            Some(skip) => {
+                Array::map(Pointwise::Select, new.dtype(), &[skip, otherwise, &new])?.with_faults(Faults::default())
+            }
+            None => Ok(new),
+        };
+        for (tensor, change) in self.changes {
+            let old = tensor.array()?;
+            let new = match change {
+                Change::Set(new) => guarded(new, &old)?,
+                Change::AddRows(lists) => {
+                    let zero = Array::scalar(old.device(), old.dtype(), 0.0);
+                    let add = |total: Tensor, Rows { index, rows }: &Rows| {
+                        let (index, rows) = (guarded(index.array()?, &index.array()?)?, guarded(rows.array()?, &zero)?);
+                        total.add_slices(0, &Tensor::from_array(index), &Tensor::from_array(rows))
+                    };
+                    lists.iter().try_fold(tensor.share(), add)?.array()?
+                }
+            };
+            let storage = tensor.cell()?.state.lock().storage.clone();
+            let (version, writer) = (tensor.version()?, tensor.last_writer()?);
+            undo.push(Undo { storage, value: old.value.downgrade(), version, writer });
+            tensor.overwrite(&new)?;
+        }
+        Ok(())
+    }
+}
+
+impl Undo {
+    /// The old value is still there if the new one, which reads it, was never computed.
+    fn restore(self) {
+        let mut contents = self.storage.contents.lock();
+        let old = self.value.upgrade(&contents.value.device.0.capture.lock());
+        if let Some(old) = old {
+            (contents.value, contents.version, contents.writer) = (old, self.version, self.writer);
+        }
+    }
+}
