@@ -1,0 +1,188 @@
+//! Layers with PyTorch's parameter names, layouts and initialisers. Weights are drawn from the thread's default generator.
+
+use tenure_core::{Device, Tensor, as_op};
+
+use crate::nn::{Module, Param, Visitor};
+
+/// A module that takes one tensor and gives one.
+pub trait Layer: Module + Send + Sync {
+    /// Applies the layer.
+    #[track_caller]
+    fn forward(&self, input: &Tensor) -> Tensor;
+}
+
+/// `input @ weight.t() + bias`.
+#[derive(Debug, Module)]
+pub struct Linear {
+    /// Of shape `[outputs, inputs]`.
+    pub weight: Param,
+    /// Of shape `[outputs]`.
+    pub bias: Option<Param>,
+}
+
+impl Linear {
+    /// A layer whose weight and bias are uniform within `1 / sqrt(inputs)` of 0.
+    #[track_caller]
+    pub fn new(inputs: usize, outputs: usize, device: &Device) -> Self {
+        let bound = if inputs == 0 { 0.0 } else { (inputs as f64).sqrt().recip() };
+        let uniform = |shape: &[usize]| Param::new(Tensor::rand(shape, device) * (2.0 * bound) - bound);
+        as_op("Linear::new", || Self { weight: uniform(&[outputs, inputs]), bias: Some(uniform(&[outputs])) })
+    }
+
+    /// This layer with no bias.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+}
+
+impl Layer for Linear {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        input.linear(&self.weight, self.bias.as_deref())
+    }
+}
+
+/// A table with a row for each `i32` index.
+#[derive(Debug, Module)]
+pub struct Embedding {
+    /// Of shape `[rows, width]`.
+    pub weight: Param,
+    /// The row that gets no gradient.
+    pub padding_idx: Option<isize>,
+}
+
+impl Embedding {
+    /// A table of standard normal numbers.
+    #[track_caller]
+    pub fn new(rows: usize, width: usize, device: &Device) -> Self {
+        as_op("Embedding::new", || Self { weight: Param::new(Tensor::randn([rows, width], device)), padding_idx: None })
+    }
+
+    /// This table with row `index` set to zeros, and never trained.
+    #[must_use]
+    #[track_caller]
+    pub fn with_padding_idx(self, index: isize) -> Self {
+        let weight = Tensor::op("Embedding::with_padding_idx", || {
+            self.weight.detach().select(0, index).zero_().map(|()| self.weight.detach())
+        });
+        Self { weight: Param::new(weight), padding_idx: Some(index) }
+    }
+}
+
+impl Layer for Embedding {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        input.embedding(&self.weight, self.padding_idx)
+    }
+}
+
+/// [`Tensor::dropout`] while training, and nothing in evaluation.
+#[derive(Debug)]
+pub struct Dropout {
+    /// The probability that an element is dropped.
+    pub p: f64,
+    training: bool,
+}
+
+impl Dropout {
+    /// A layer that drops each element with probability `p`.
+    pub fn new(p: f64) -> Self {
+        Self { p, training: true }
+    }
+}
+
+impl Module for Dropout {
+    fn visit(&self, _: &mut Visitor) {}
+
+    fn set_training(&mut self, training: bool) {
+        self.training = training;
+    }
+}
+
+impl Layer for Dropout {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        input.dropout(if self.training { self.p } else { 0.0 })
+    }
+}
+
+macro_rules! function_layers {
+    ($($(#[$doc:meta])* $name:ident: $method:ident($($argument:expr),*);)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Module)]
+        pub struct $name;
+
+        impl Layer for $name {
+            fn forward(&self, input: &Tensor) -> Tensor {
+                input.$method($($argument),*)
+            }
+        }
+    )*};
+}
+
+function_layers! {
+    /// [`Tensor::relu`] as a layer.
+    Relu: relu();
+    /// [`Tensor::tanh`] as a layer.
+    Tanh: tanh();
+    /// [`Tensor::sigmoid`] as a layer.
+    Sigmoid: sigmoid();
+    /// [`Tensor::gelu`] as a layer.
+    Gelu: gelu();
+    /// [`Tensor::silu`] as a layer.
+    Silu: silu();
+    /// Makes all dims but the first into one.
+    Flatten: flatten(1, -1);
+}
+
+/// A function as a layer. It cannot capture anything, so it cannot hide a parameter from the optimizer.
+#[derive(Clone, Copy, Debug, Module)]
+pub struct Lambda(#[module(skip)] pub fn(&Tensor) -> Tensor);
+
+impl Layer for Lambda {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        self.0(input)
+    }
+}
+
+/// Layers applied one after another, and named by their positions.
+#[derive(Default)]
+pub struct Sequential(Vec<Box<dyn Layer>>);
+
+impl Sequential {
+    /// No layers yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// These layers and then `layer`.
+    #[must_use]
+    pub fn then(mut self, layer: impl Layer + 'static) -> Self {
+        self.0.push(Box::new(layer));
+        self
+    }
+
+    /// The layers, in order.
+    pub fn layers(&self) -> &[Box<dyn Layer>] {
+        &self.0
+    }
+}
+
+impl Module for Sequential {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.0.visit(visitor);
+    }
+
+    fn set_training(&mut self, training: bool) {
+        self.0.set_training(training);
+    }
+}
+
+impl Layer for Sequential {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        let mut output = input.share();
+        // A loop, since a closure would hide the caller's line from errors.
+        for layer in &self.0 {
+            output = layer.forward(&output);
+        }
+        output
+    }
+}

@@ -1,0 +1,147 @@
+use std::collections::HashSet;
+
+use tenure_core::{Device, Result, Tensor, as_op};
+
+use crate::param::{Named, Param};
+
+/// Something that holds parameters. Derive it.
+///
+/// A [`Param`] field is a parameter. A plain [`Tensor`] field is a buffer: it moves with the module and is not trained.
+pub trait Module {
+    /// Shows `visitor` each part, with [`Visitor::child`].
+    fn visit(&self, visitor: &mut Visitor);
+
+    /// Switches every part between training and evaluation.
+    fn set_training(&mut self, training: bool);
+
+    /// Switches dropout and its like on. Modules start in this mode.
+    fn train(&mut self) {
+        self.set_training(true);
+    }
+
+    /// Switches dropout and its like off. Grad mode is a separate matter.
+    fn eval(&mut self) {
+        self.set_training(false);
+    }
+
+    /// Handles on the parameters, in the order of the fields. A tied one comes once, under its first name.
+    fn parameters(&self) -> Vec<Named> {
+        Visitor::over(self).parameters
+    }
+
+    /// Handles on the buffers, likewise.
+    fn buffers(&self) -> Vec<Named> {
+        Visitor::over(self).buffers
+    }
+
+    /// Removes the gradient of every parameter.
+    fn zero_grad(&self) {
+        self.parameters().iter().for_each(|parameter| parameter.zero_grad());
+    }
+
+    /// Moves the parameters and buffers to `device`, with no history. The parameters are still leaves, tied ones stay
+    /// tied, and an optimizer that holds them follows with its state.
+    #[track_caller]
+    fn to_device(&mut self, device: &Device) -> Result<()> {
+        let Visitor { parameters, buffers, .. } = Visitor::over(self);
+        let mut tensors: Vec<_> = parameters.into_iter().chain(buffers).map(|named| named.tensor).collect();
+        as_op("to_device", || Tensor::move_to(&mut tensors, device))
+    }
+}
+
+/// Collects a module's tensors under their names.
+#[derive(Default)]
+pub struct Visitor {
+    path: Vec<String>,
+    seen: HashSet<usize>,
+    parameters: Vec<Named>,
+    buffers: Vec<Named>,
+}
+
+impl Visitor {
+    fn over(module: &(impl Module + ?Sized)) -> Self {
+        let mut visitor = Self::default();
+        module.visit(&mut visitor);
+        visitor
+    }
+
+    /// Visits a part of the module that is being visited.
+    pub fn child(&mut self, name: impl ToString, part: &(impl Module + ?Sized)) {
+        self.path.push(name.to_string());
+        part.visit(self);
+        self.path.pop();
+    }
+
+    /// A tensor that holds an error is listed too, so that whatever takes the list reports it.
+    fn first_sight(&mut self, tensor: &Tensor) -> Option<Named> {
+        let is_new = tensor.id().map_or(true, |id| self.seen.insert(id));
+        is_new.then(|| Named { name: self.path.join("."), tensor: tensor.share() })
+    }
+}
+
+impl Module for Param {
+    fn visit(&self, visitor: &mut Visitor) {
+        let named = visitor.first_sight(self);
+        visitor.parameters.extend(named);
+    }
+
+    fn set_training(&mut self, _: bool) {}
+}
+
+impl Module for Tensor {
+    fn visit(&self, visitor: &mut Visitor) {
+        let named = visitor.first_sight(self);
+        visitor.buffers.extend(named);
+    }
+
+    fn set_training(&mut self, _: bool) {}
+}
+
+impl<T: Module + ?Sized> Module for Box<T> {
+    fn visit(&self, visitor: &mut Visitor) {
+        (**self).visit(visitor);
+    }
+
+    fn set_training(&mut self, training: bool) {
+        (**self).set_training(training);
+    }
+}
+
+impl<T: Module> Module for Option<T> {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.iter().for_each(|part| part.visit(visitor));
+    }
+
+    fn set_training(&mut self, training: bool) {
+        self.as_mut_slice().iter_mut().for_each(|part| part.set_training(training));
+    }
+}
+
+macro_rules! lists {
+    ($([$($generics:tt)*] $list:ty),*) => {$(
+        impl<T: Module, $($generics)*> Module for $list {
+            fn visit(&self, visitor: &mut Visitor) {
+                self.iter().enumerate().for_each(|(position, part)| visitor.child(position, part));
+            }
+
+            fn set_training(&mut self, training: bool) {
+                self.iter_mut().for_each(|part| part.set_training(training));
+            }
+        }
+    )*};
+}
+
+lists!([] Vec<T>, [const N: usize] [T; N]);
+
+/// Implements `Module` for types that hold no tensor.
+macro_rules! empty_modules {
+    ($($type:ty),*) => {$(
+        impl Module for $type {
+            fn visit(&self, _: &mut Visitor) {}
+
+            fn set_training(&mut self, _: bool) {}
+        }
+    )*};
+}
+
+empty_modules!(bool, i32, i64, isize, u32, u64, usize, f32, f64, String);

@@ -1,0 +1,13 @@
+//! Optimizers, with PyTorch's formulas and defaults.
+
+mod adam;
+mod adaptive;
+mod clip;
+mod optimizer;
+mod sgd;
+
+pub use adam::{Adam, AdamOptions, AdamW, AdamWOptions};
+pub use adaptive::{Adagrad, AdagradOptions, RmsProp, RmsPropOptions};
+pub use clip::clip_grad_norm_;
+pub use optimizer::{Algorithm, Optimizer, Step};
+pub use sgd::{Sgd, SgdOptions};

@@ -1,0 +1,231 @@
+//! What all optimizers share: their parameters, state, step counts and checks.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeBounds;
+
+use tenure_core::{Device, Result, Tensor, Update, as_op, ensure, no_grad};
+
+use crate::nn::Named;
+
+/// The settings and formula of an optimizer.
+pub trait Algorithm: Default {
+    /// The numbers that a step works out once for all its parameters.
+    type Shared;
+
+    /// Fails if a setting is out of its range.
+    fn check(&self) -> Result<()>;
+
+    /// The first value of each tensor of a parameter's state.
+    fn initial_state(&self) -> Vec<f64>;
+
+    /// Whether [`Self::share`] looks at the step's number.
+    fn counts_steps(&self) -> bool;
+
+    /// Works out the shared numbers. `number` is an `i32` on the device that counts from 1.
+    fn share(&self, lr: f64, number: &Tensor, device: &Device) -> Self::Shared;
+
+    /// Records the new values of one parameter and its state.
+    fn apply(&self, shared: &Self::Shared, step: Step) -> Result<()>;
+}
+
+/// One parameter's part in a step.
+pub struct Step<'a> {
+    /// The parameter, which has a gradient.
+    pub parameter: &'a Tensor,
+    /// Its state, as [`Algorithm::initial_state`] lists it.
+    pub state: &'a [Tensor],
+    /// Takes the new values.
+    pub update: &'a mut Update,
+}
+
+impl Step<'_> {
+    /// The gradient, plus the parameter times any `weight_decay`.
+    pub fn gradient(&self, weight_decay: Option<&Tensor>) -> Result<Tensor> {
+        let gradient = self.parameter.grad()?.unwrap_or_else(|| self.parameter.zeros_like());
+        Ok(weight_decay.map_or(gradient.share(), |decay| gradient.add_scaled(self.parameter, decay)))
+    }
+
+    /// Has one tensor of the state take the values of `new`, and gives them back.
+    pub fn keep(&mut self, slot: usize, new: Tensor) -> Result<Tensor> {
+        self.update.set(&self.state[slot], new.share()).map(|()| new)
+    }
+}
+
+/// A setting as a tensor, so that all parameters share one word for it.
+pub(super) fn setting(value: f64, device: &Device) -> Tensor {
+    Tensor::scalar(value as f32, device)
+}
+
+/// A setting at which 0 turns its term off.
+pub(super) fn optional_setting(value: f64, device: &Device) -> Option<Tensor> {
+    (value != 0.0).then(|| setting(value, device))
+}
+
+pub(super) fn check_range(name: &str, value: f64, range: impl RangeBounds<f64> + std::fmt::Debug) -> Result<()> {
+    ensure!(
+        range.contains(&value) && value.is_finite(),
+        Argument,
+        "`{name}` must be a finite number in {range:?}, not {value}"
+    );
+    Ok(())
+}
+
+struct Slot {
+    parameter: Named,
+    /// Made at the parameter's first step.
+    state: Vec<Tensor>,
+    /// The steps that it has taken. The count lives on the device, which may skip a step, and parameters that have
+    /// always stepped together share it.
+    steps: Option<Tensor>,
+}
+
+/// Updates parameters from their gradients. See [`Sgd`](super::Sgd), [`Adam`](super::Adam) and the other aliases.
+pub struct Optimizer<A> {
+    algorithm: A,
+    lr: f64,
+    slots: Vec<Slot>,
+    expects_every_gradient: bool,
+}
+
+impl<A: Algorithm> Optimizer<A> {
+    /// An optimizer with default settings. The parameters must be leaves, and one that is listed twice counts once.
+    #[track_caller]
+    pub fn new(parameters: impl IntoIterator<Item: Into<Named>>, lr: f64) -> Result<Self> {
+        Self::with_options(parameters, lr, A::default())
+    }
+
+    /// An optimizer with the given settings.
+    #[track_caller]
+    pub fn with_options(parameters: impl IntoIterator<Item: Into<Named>>, lr: f64, options: A) -> Result<Self> {
+        let parameters: Vec<Named> = parameters.into_iter().map(Into::into).collect();
+        as_op("Optimizer::new", || {
+            check_range("lr", lr, 0.0..)?;
+            options.check()?;
+            let (mut slots, mut seen) = (Vec::new(), HashSet::new());
+            for (position, mut parameter) in parameters.into_iter().enumerate() {
+                if parameter.name.is_empty() {
+                    parameter.name = format!("parameter {position}");
+                }
+                ensure!(
+                    parameter.is_leaf()?,
+                    Argument,
+                    "{} has history, so it is no leaf and gets no gradient",
+                    parameter.name
+                );
+                if seen.insert(parameter.id()?) {
+                    slots.push(Slot { parameter, state: Vec::new(), steps: None });
+                }
+            }
+            ensure!(!slots.is_empty(), Argument, "there are no parameters");
+            Ok(Self { algorithm: options, lr, slots, expects_every_gradient: true })
+        })
+    }
+
+    /// Lets the first step pass over parameters with no gradient, as later steps do. Frozen parameters need this.
+    #[must_use]
+    pub fn allow_unused(self) -> Self {
+        Self { expects_every_gradient: false, ..self }
+    }
+
+    /// The learning rate.
+    pub fn lr(&self) -> f64 {
+        self.lr
+    }
+
+    /// Changes the learning rate, which compiles and plans nothing.
+    #[track_caller]
+    pub fn set_lr(&mut self, lr: f64) -> Result<()> {
+        as_op("set_lr", || check_range("lr", lr, 0.0..)).map(|()| self.lr = lr)
+    }
+
+    /// The parameters.
+    pub fn parameters(&self) -> impl Iterator<Item = &Named> {
+        self.slots.iter().map(|slot| &slot.parameter)
+    }
+
+    /// Removes the gradient of every parameter.
+    pub fn zero_grad(&self) {
+        self.parameters().for_each(|parameter| parameter.zero_grad());
+    }
+
+    /// Moves the parameters and the state to `device`, with no history. Modules that hold the parameters follow.
+    #[track_caller]
+    pub fn to_device(&mut self, device: &Device) -> Result<()> {
+        let tensors =
+            self.slots.iter().flat_map(|slot| slot.state.iter().chain(&slot.steps).chain([&slot.parameter.tensor]));
+        as_op("to_device", || Tensor::move_to(&mut tensors.map(Tensor::share).collect::<Vec<_>>(), device))
+    }
+
+    /// Updates every parameter that has a gradient, and submits the whole training step without waiting for it.
+    ///
+    /// The first step fails if a parameter has no gradient, unless [`Self::allow_unused`] was called.
+    #[track_caller]
+    pub fn step(&mut self) -> Result<()> {
+        as_op("step", || {
+            let _untracked = no_grad();
+            let active = self.slots.iter().map(|slot| slot.parameter.has_grad()).collect::<Result<Vec<_>>>()?;
+            if self.expects_every_gradient {
+                let unused = self.parameters().zip(&active).filter(|(_, active)| !**active);
+                let names: Vec<_> = unused.map(|(parameter, _)| parameter.name.as_str()).collect();
+                ensure!(
+                    names.is_empty(),
+                    NoHistory,
+                    "no gradient reached {}; if that is intended, call `allow_unused`",
+                    names.join(", ")
+                );
+            }
+            let mut update = Update::default();
+            for (steps, members) in self.cohorts(&active)? {
+                let (number, device) = (&steps + 1, steps.device()?);
+                let shared = self.algorithm.share(self.lr, &number, &device);
+                for member in members {
+                    let Slot { parameter, state, .. } = &mut self.slots[member];
+                    if state.is_empty() {
+                        *state = self
+                            .algorithm
+                            .initial_state()
+                            .into_iter()
+                            .map(|value| parameter.full_like(value))
+                            .collect();
+                    } else if state[0].device()? != device {
+                        Tensor::move_to(state, &device)?;
+                    }
+                    self.algorithm.apply(&shared, Step { parameter, state, update: &mut update })?;
+                }
+                if self.algorithm.counts_steps() {
+                    update.set(&steps, number)?;
+                }
+            }
+            update.commit()?;
+            self.expects_every_gradient = false;
+            Ok(())
+        })
+    }
+
+    /// The active slots, grouped by a step count that is on their device and that no idle slot shares.
+    fn cohorts(&mut self, active: &[bool]) -> Result<Vec<(Tensor, Vec<usize>)>> {
+        let count_id = |slot: &Slot| slot.steps.as_ref().and_then(|steps| steps.id().ok());
+        let mut groups: Vec<(Option<usize>, Device, Vec<usize>)> = Vec::new();
+        let mut sharers = HashMap::<_, usize>::new();
+        for (index, slot) in self.slots.iter().enumerate() {
+            let (id, device) = (count_id(slot), slot.parameter.device()?);
+            *sharers.entry(id).or_default() += 1;
+            match groups.iter_mut().rfind(|group| group.0 == id && group.1 == device) {
+                _ if !active[index] => {}
+                Some(group) => group.2.push(index),
+                None => groups.push((id, device, vec![index])),
+            }
+        }
+        let cohort = |(id, device, members): (_, Device, Vec<usize>)| {
+            let steps = match &self.slots[members[0]].steps {
+                Some(steps) if sharers[&id] == members.len() && steps.device()? == device => steps.share(),
+                Some(steps) => steps.to_device(&device),
+                None => Tensor::scalar(0, &device),
+            };
+            steps.check()?;
+            members.iter().for_each(|&member| self.slots[member].steps = Some(steps.share()));
+            Ok((steps, members))
+        };
+        groups.into_iter().map(cohort).collect()
+    }
+}

@@ -1,0 +1,38 @@
+//! Train neural networks on any GPU that wgpu reaches.
+//!
+//! Code reads like eager PyTorch. Underneath, ops are recorded and fused into few WGSL kernels, and an ownership table
+//! tracks every alias, so that no write can spoil a gradient.
+//!
+//! ```
+//! use tenure::prelude::*;
+//!
+//! let device = Device::best()?;
+//! let x = Tensor::randn([256, 2], &device);
+//! let y = x.prod(1, false).gt(0).to_dtype(DType::I32);
+//!
+//! let model = Sequential::new().then(Linear::new(2, 32, &device)).then(Relu).then(Linear::new(32, 2, &device));
+//! let mut adam = Adam::new(model.parameters(), 0.02)?;
+//! for _ in 0..100 {
+//!     let loss = model.forward(&x).cross_entropy(&y, Reduction::Mean);
+//!     adam.zero_grad();
+//!     loss.backward()?;
+//!     adam.step()?;
+//! }
+//! assert!(model.forward(&x).argmax(1, false).eq(&y).mean_all().item::<f32>()? > 0.9);
+//! # Ok::<(), tenure::Error>(())
+//! ```
+//!
+//! Start at [`Tensor`], [`Device`], [`nn`] and [`optim`].
+
+pub use tenure_core::*;
+pub use tenure_nn::{data, nn, optim};
+
+/// What most programs need.
+pub mod prelude {
+    pub use crate::data::Loader;
+    pub use crate::nn::{
+        Dropout, Embedding, Flatten, Gelu, Layer, Linear, Module, Param, Relu, Sequential, Sigmoid, Silu, Tanh,
+    };
+    pub use crate::optim::{Adam, AdamW, Sgd};
+    pub use crate::{DType, Device, Reduction, Tensor, manual_seed, no_grad};
+}
