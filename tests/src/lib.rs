@@ -1,0 +1,3 @@
+//! What the end-to-end tests share, and the runner of conformance files.
+
+pub mod conformance;
