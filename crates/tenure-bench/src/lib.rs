@@ -1,1 +1,7 @@
-//! x
+//! tenure's benchmark workloads, and how they are timed.
+
+mod measure;
+mod workloads;
+
+pub use measure::{Report, measure};
+pub use workloads::{Step, WORKLOADS, Workload};

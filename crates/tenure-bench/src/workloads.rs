@@ -1,0 +1,94 @@
+//! The workloads, written as a user would write them. Their inputs are random and already on the device.
+
+use tenure::Result;
+use tenure::prelude::*;
+
+/// One step of a workload, which submits its work and gives its loss, if it has one.
+pub type Step = Box<dyn FnMut() -> Result<Option<Tensor>>>;
+
+/// A program to time.
+pub struct Workload {
+    /// What the command line calls it.
+    pub name: &'static str,
+    /// What it does.
+    pub summary: &'static str,
+    /// Sets it up on a device, at a size for software adapters if the flag is set.
+    pub build: fn(&Device, bool) -> Result<Step>,
+}
+
+/// Every workload.
+pub const WORKLOADS: &[Workload] = &[
+    Workload { name: "vae", summary: "a 784-400-20 variational autoencoder, batch 128, Adam", build: vae },
+    Workload { name: "tagger", summary: "a window tagger, batch 1, margin loss, SGD, its prediction read at every step", build: tagger },
+    Workload { name: "matmul", summary: "one 4096x4096x4096 product (tiny: 512), no gradient", build: matmul },
+];
+
+#[derive(Module)]
+struct Vae {
+    encoder: Linear,
+    mean: Linear,
+    log_var: Linear,
+    decoder: Sequential,
+}
+
+fn vae(device: &Device, _tiny: bool) -> Result<Step> {
+    let model = Vae {
+        encoder: Linear::new(784, 400, device),
+        mean: Linear::new(400, 20, device),
+        log_var: Linear::new(400, 20, device),
+        decoder: Sequential::new().then(Linear::new(20, 400, device)).then(Relu).then(Linear::new(400, 784, device)),
+    };
+    let images = Tensor::rand([128, 784], device);
+    let mut adam = Adam::new(model.parameters(), 1e-3)?;
+    let loss = move || {
+        let hidden = model.encoder.forward(&images).relu();
+        let (mean, log_var) = (model.mean.forward(&hidden), model.log_var.forward(&hidden));
+        let latent = &mean + mean.randn_like() * (0.5 * &log_var).exp();
+        let divergence = -0.5 * (1.0 + &log_var - &mean * &mean - log_var.exp()).sum_all();
+        model.decoder.forward(&latent).binary_cross_entropy_with_logits(&images, Reduction::Sum) + divergence
+    };
+    Ok(Box::new(move || {
+        let loss = loss();
+        adam.zero_grad();
+        loss.backward()?;
+        adam.step()?;
+        Ok(Some(loss))
+    }))
+}
+
+#[derive(Module)]
+struct Tagger {
+    words: Embedding,
+    tags: Embedding,
+    head: Sequential,
+}
+
+fn tagger(device: &Device, _tiny: bool) -> Result<Step> {
+    let model = Tagger {
+        words: Embedding::new(10_000, 64, device),
+        tags: Embedding::new(17, 16, device),
+        head: Sequential::new().then(Linear::new(5 * 64 + 16, 128, device)).then(Tanh).then(Linear::new(128, 17, device)),
+    };
+    let window = Tensor::randint(0..10_000, [1, 5], device);
+    let (previous, target) = (Tensor::randint(0..17, [1], device), Tensor::randint(0..17, [1], device));
+    let mut sgd = Sgd::new(model.parameters(), 0.01)?;
+    Ok(Box::new(move || {
+        let scores = model.head.forward(&Tensor::cat(&[model.words.forward(&window).flatten(1, -1), model.tags.forward(&previous)], 1));
+        let (tag, loss) = (scores.argmax(None, false), scores.multi_margin_loss(&target, Reduction::Mean));
+        sgd.zero_grad();
+        loss.backward()?;
+        sgd.step()?;
+        tag.item::<i32>()?;
+        Ok(Some(loss))
+    }))
+}
+
+fn matmul(device: &Device, tiny: bool) -> Result<Step> {
+    let size = if tiny { 512 } else { 4096 };
+    let (a, b, device) = (Tensor::randn([size, size], device), Tensor::randn([size, size], device), device.clone());
+    Ok(Box::new(move || {
+        let product = a.matmul(&b);
+        // The product is alive at the flush, so it is really computed.
+        product.check().and_then(|()| device.flush()).map(|()| None)
+    }))
+}

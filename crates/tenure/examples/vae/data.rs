@@ -1,0 +1,81 @@
+//! The two data sets: embedded digits, and IDX files as Fashion-MNIST ships them.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use flate2::read::MultiGzDecoder;
+use tenure::{Device, Tensor};
+
+/// E. Alpaydin and C. Kaynak, Optical Recognition of Handwritten Digits, UCI Machine Learning Repository, as shipped by
+/// scikit-learn (BSD-3-Clause). Each line has 64 pixels from 0 to 16 and then the digit.
+const DIGITS: &[u8] = include_bytes!("digits.csv.gz");
+/// The most pixels or labels in one file.
+const MAX_BYTES: usize = 1 << 28;
+
+/// Labelled grey images.
+pub struct Images {
+    /// Rows and columns.
+    pub size: [usize; 2],
+    pub labels: Vec<u8>,
+    pixels: Vec<u8>,
+    white: f32,
+}
+
+impl Images {
+    /// One row for each image, with pixels from 0 to 1.
+    pub fn to_tensor(&self, device: &Device) -> Tensor {
+        let pixels = self.pixels.iter().map(|&pixel| f32::from(pixel) / self.white).collect();
+        Tensor::from_vec(pixels, [self.labels.len(), self.size[0] * self.size[1]], device)
+    }
+}
+
+/// The training and test sets of the embedded digits. Every fifth is for testing.
+pub fn digits() -> Result<(Images, Images)> {
+    let mut sets = [(); 2].map(|()| Images { size: [8, 8], labels: Vec::new(), pixels: Vec::new(), white: 16.0 });
+    for (number, line) in io::read_to_string(MultiGzDecoder::new(DIGITS))?.lines().enumerate() {
+        let set = &mut sets[usize::from(number % 5 == 0)];
+        set.pixels.extend(line.split(',').map(str::parse).collect::<Result<Vec<u8>, _>>()?);
+        set.labels.extend(set.pixels.pop());
+    }
+    Ok(sets.into())
+}
+
+/// The training and test sets in a folder of gzipped IDX files.
+pub fn idx_folder(folder: &Path) -> Result<(Images, Images)> {
+    let read = |split: &str| {
+        let (image_file, label_file) = (folder.join(format!("{split}-images-idx3-ubyte.gz")), folder.join(format!("{split}-labels-idx1-ubyte.gz")));
+        let ([count, rows, columns], pixels) = read_idx(&image_file)?;
+        let ([label_count], labels) = read_idx(&label_file)?;
+        ensure!(count == label_count, "{} has {count} images, but {} has {label_count} labels", image_file.display(), label_file.display());
+        Ok(Images { size: [rows, columns], labels, pixels, white: 255.0 })
+    };
+    let (train, test) = (read("train")?, read("t10k")?);
+    ensure!(train.size == test.size, "in {}, the training images are {:?} but the test images {:?}", folder.display(), train.size, test.size);
+    Ok((train, test))
+}
+
+/// The sizes and bytes of an IDX file: two zeros, 8 for bytes, the rank, each size in big-endian, then the data.
+fn read_idx<const RANK: usize>(path: &Path) -> Result<([usize; RANK], Vec<u8>)> {
+    let read = || {
+        let mut file = MultiGzDecoder::new(BufReader::new(File::open(path)?));
+        let mut word = || {
+            let mut bytes = [0; 4];
+            file.read_exact(&mut bytes).context("its header is cut off, or it is not gzipped").map(|()| u32::from_be_bytes(bytes) as usize)
+        };
+        ensure!(word()? == 0x800 + RANK, "it is not an IDX file of bytes with {RANK} dims");
+        let mut sizes = [0; RANK];
+        for size in &mut sizes {
+            *size = word()?;
+        }
+        let expected = sizes.iter().fold(1usize, |product, &size| product.saturating_mul(size));
+        ensure!((1..=MAX_BYTES).contains(&expected), "its sizes, {sizes:?}, must multiply to between 1 and {MAX_BYTES}");
+        let mut bytes = Vec::new();
+        file.take(expected as u64 + 1).read_to_end(&mut bytes).context("it is cut off or damaged")?;
+        ensure!(bytes.len() >= expected, "it is cut off: it has {} of {expected} bytes", bytes.len());
+        ensure!(bytes.len() == expected, "it has more than the {expected} bytes that its header names");
+        Ok((sizes, bytes))
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
