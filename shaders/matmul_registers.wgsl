@@ -1,5 +1,6 @@
 // The variant for software adapters, where a workgroup is one SIMD vector and a barrier is a coroutine switch.
-// The threads sit side by side and share their rows of A, whose addresses then depend on the workgroup alone.
+// The threads sit side by side and share their rows of A. A load costs as much as hundreds of multiplications there, so
+// where subgroups exist, each thread loads other rows and they pass them round.
 
 {% set down, across = tile.blocks %}
 {% macro block(operand, x) -%}
@@ -7,7 +8,7 @@ mat4x4({% for j in range(4) %}fetch_{{ operand.name }}(tile.outer, {{ x }} + {{ 
 {%- endmacro %}
 
 @compute @workgroup_size({{ tile.threads[1] }})
-fn main(thread: Thread) {
+fn main(thread: Thread{{ ", @builtin(subgroup_invocation_id) lane: u32" if tile.sharers > 1 else "" }}) {
     let tile = locate(unfold(thread.group, thread.grid));
     if tile.outer >= {{ outer }} { return; }
     let column = tile.column + thread.index * {{ across * 4 }}u;
@@ -20,21 +21,34 @@ fn main(thread: Thread) {
         let b{{ j }} = {{ block(b, "column + " ~ j * 4 ~ "u") }};
 {% endfor %}
 {% for i in range(down) %}
+{% if tile.sharers == 1 %}
         let a{{ i }} = {{ block(a, "tile.row + " ~ i * 4 ~ "u") }};
+{% else %}
+{% if i % tile.sharers == 0 %}
+        let own{{ i }} = {{ block(a, "tile.row + lane * 4u + " ~ i * 4 ~ "u") }};
+{% endif %}
+        let a{{ i }} = mat4x4({% for j in range(4) %}subgroupShuffle(own{{ i - i % tile.sharers }}[{{ j }}], {{ i % tile.sharers }}u), {% endfor %});
+{% endif %}
 {% for j in range(across) %}
         sum{{ i }}_{{ j }} = accumulate(sum{{ i }}_{{ j }}, a{{ i }}, b{{ j }});
 {% endfor %}
 {% endfor %}
     }
 
-    // One copy of the epilogue in a loop: LLVM's compile time grows fast with unrolled stores.
-    var sums = array(
-{% for i in range(down) %}{% for row in range(4) %}
-        {% for j in range(across) %}sum{{ i }}_{{ j }}[{{ row }}], {% endfor %}
-
-{% endfor %}{% endfor %}
-    );
-    for (var i = 0u; i < min(TILE_ROWS, {{ a.extent }} - tile.row) * {{ across }}u; i++) {
-        finish(tile.outer, tile.part, tile.row + i / {{ across }}u, column + i % {{ across }}u * 4u, sums[i]);
+    // One copy of the epilogue, in loops that pick its sums with `select`. Unrolled stores, or an array of the sums,
+    // take LLVM ten times as long to compile.
+    for (var block = 0u; block < (min(TILE_ROWS, {{ a.extent }} - tile.row) + 3u) / 4u * {{ across }}u; block++) {
+{% for row in range(4) %}
+        let row{{ row }}_0 = sum0_0[{{ row }}];
+{% for n in range(1, down * across) %}
+        let row{{ row }}_{{ n }} = select(row{{ row }}_{{ n - 1 }}, sum{{ n // across }}_{{ n % across }}[{{ row }}], block == {{ n }}u);
+{% endfor %}
+{% endfor %}
+{% set last = down * across - 1 %}
+        for (var row = 0u; row < 4u; row++) {
+            let odd = row % 2u == 1u;
+            let sums = select(select(row0_{{ last }}, row1_{{ last }}, odd), select(row2_{{ last }}, row3_{{ last }}, odd), row >= 2u);
+            finish(tile.outer, tile.part, tile.row + block / {{ across }}u * 4u + row, column + block % {{ across }}u * 4u, sums);
+        }
     }
 }

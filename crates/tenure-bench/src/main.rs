@@ -46,7 +46,10 @@ fn main() -> Result<()> {
                 Device::best()?;
             }
             for (position, info) in adapters.iter().enumerate() {
-                println!("{position}: {} ({:?}, {}, {} {})", info.name, info.device_type, info.backend, info.driver, info.driver_info);
+                println!(
+                    "{position}: {} ({:?}, {}, {} {})",
+                    info.name, info.device_type, info.backend, info.driver, info.driver_info
+                );
             }
         }
         Command::List => WORKLOADS.iter().for_each(|workload| println!("{:8} {}", workload.name, workload.summary)),

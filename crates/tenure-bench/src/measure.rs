@@ -94,9 +94,15 @@ pub fn measure(workload: &Workload, device: &Device, tiny: bool, duration: Durat
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} in {} on {}", self.workload, self.precision, self.adapter)?;
-        writeln!(f, "  step        {:.3} ms, of which {:.0} us on the host; {} dispatches", self.ms, self.host_us, self.dispatches)?;
+        writeln!(
+            f,
+            "  step        {:.3} ms, of which {:.0} us on the host; {} dispatches",
+            self.ms, self.host_us, self.dispatches
+        )?;
         writeln!(f, "  first step  {:.2} s", self.first_step_s)?;
         write!(f, "  peak memory {:.1} MiB", self.peak_mib)?;
-        self.first_loss.zip(self.last_loss).map_or(Ok(()), |(first, last)| write!(f, "\n  loss        {first} to {last}"))
+        self.first_loss
+            .zip(self.last_loss)
+            .map_or(Ok(()), |(first, last)| write!(f, "\n  loss        {first} to {last}"))
     }
 }

@@ -19,7 +19,11 @@ pub struct Workload {
 /// Every workload.
 pub const WORKLOADS: &[Workload] = &[
     Workload { name: "vae", summary: "a 784-400-20 variational autoencoder, batch 128, Adam", build: vae },
-    Workload { name: "tagger", summary: "a window tagger, batch 1, margin loss, SGD, its prediction read at every step", build: tagger },
+    Workload {
+        name: "tagger",
+        summary: "a window tagger, batch 1, margin loss, SGD, its prediction read at every step",
+        build: tagger,
+    },
     Workload { name: "matmul", summary: "one 4096x4096x4096 product (tiny: 512), no gradient", build: matmul },
 ];
 
@@ -67,13 +71,18 @@ fn tagger(device: &Device, _tiny: bool) -> Result<Step> {
     let model = Tagger {
         words: Embedding::new(10_000, 64, device),
         tags: Embedding::new(17, 16, device),
-        head: Sequential::new().then(Linear::new(5 * 64 + 16, 128, device)).then(Tanh).then(Linear::new(128, 17, device)),
+        head: Sequential::new()
+            .then(Linear::new(5 * 64 + 16, 128, device))
+            .then(Tanh)
+            .then(Linear::new(128, 17, device)),
     };
     let window = Tensor::randint(0..10_000, [1, 5], device);
     let (previous, target) = (Tensor::randint(0..17, [1], device), Tensor::randint(0..17, [1], device));
     let mut sgd = Sgd::new(model.parameters(), 0.01)?;
     Ok(Box::new(move || {
-        let scores = model.head.forward(&Tensor::cat(&[model.words.forward(&window).flatten(1, -1), model.tags.forward(&previous)], 1));
+        let scores = model
+            .head
+            .forward(&Tensor::cat(&[model.words.forward(&window).flatten(1, -1), model.tags.forward(&previous)], 1));
         let (tag, loss) = (scores.argmax(None, false), scores.multi_margin_loss(&target, Reduction::Mean));
         sgd.zero_grad();
         loss.backward()?;

@@ -102,7 +102,7 @@ fn reduce(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
 
 fn matmul(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
     let domain = &program.tasks[group.anchor].domain;
-    let (tile, split) = Tile::choose(program.target.class, domain);
+    let (tile, split) = Tile::choose(program.target, domain);
     let along_k = [(0, Role::Row), (1, Role::Column)].map(|(operand, free)| {
         let term = draft.evaluate(program.formula(group.anchor), operand, domain);
         draft.result(term);

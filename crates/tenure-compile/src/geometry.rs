@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::DeviceClass::{self, Gpu, Software};
+use crate::Target;
 use crate::domain::{Domain, Role};
 
 /// The lanes of a software adapter's vector, which runs one workgroup.
@@ -93,6 +94,8 @@ pub(crate) struct Tile {
     pub depth: usize,
     /// Whether operands pass through workgroup memory.
     pub shared: bool,
+    /// Threads of a subgroup that take turns to load the rows that they all need.
+    pub sharers: usize,
 }
 
 impl Tile {
@@ -102,18 +105,26 @@ impl Tile {
         domain.extent(Role::Outer) * along(0, Role::Row) * along(1, Role::Column)
     }
 
-    pub fn choose(class: DeviceClass, domain: &Domain) -> (Self, Split) {
+    pub fn choose(target: &Target, domain: &Domain) -> (Self, Split) {
         let (rows, columns, along) =
             (domain.extent(Role::Row), domain.extent(Role::Column), domain.extent(Role::Along));
         let mut longest = 8192;
-        let tile = match class {
+        let tile = match target.class {
             Software => {
-                let blocks = [if rows > 8 { 4 } else { 1 }, if columns > 64 { 4 } else { 1 }];
-                Self { threads: [1, SIMD_WIDTH], blocks, depth: 4, shared: false }
+                let (blocks, sharers) = match target.subgroup_size.filter(|&size| SIMD_WIDTH.is_multiple_of(size)) {
+                    Some(size) => ([if rows > 32 { 16 } else { 8 }, if columns > 32 { 2 } else { 1 }], size),
+                    None => ([if rows > 16 { 8 } else { 2 }, if columns > 64 { 4 } else { 1 }], 1),
+                };
+                Self { threads: [1, SIMD_WIDTH], blocks, depth: 4, shared: false, sharers }
             }
             Gpu => {
-                let square =
-                    |threads, blocks, depth| Self { threads: [threads; 2], blocks: [blocks; 2], depth, shared: true };
+                let square = |threads, blocks, depth| Self {
+                    threads: [threads; 2],
+                    blocks: [blocks; 2],
+                    depth,
+                    shared: true,
+                    sharers: 1,
+                };
                 // A long sum makes up for few tiles, since it can be split.
                 let splits = (along / 1024).max(1);
                 let fits = |tile: &Self| {

@@ -167,7 +167,7 @@ impl Lowering<'_> {
         let (rows, columns) = (domain.extent(Role::Row), domain.extent(Role::Column));
         let thin = rows.min(columns) <= geometry::thin_extent(self.target.class) || domain.extent(Role::Along) == 1;
         if dtype.is_float() && !(thin && self.target.fusion) {
-            let parts = Tile::choose(self.target.class, &domain).1.parts;
+            let parts = Tile::choose(self.target, &domain).1.parts;
             let task = self.push(Op::Matmul, dtype, domain.folded().numel(), operands);
             return self.fold_parts(task, parts, Reduction::Sum);
         }

@@ -22,6 +22,8 @@ pub struct Target {
     pub max_buffer_bytes: u64,
     /// Bytes of parameters that may travel as immediates.
     pub immediate_bytes: usize,
+    /// The size of every subgroup, if kernels may use subgroups and all have one size.
+    pub subgroup_size: Option<usize>,
     /// Whether several primitives may share a kernel.
     pub fusion: bool,
 }
@@ -38,6 +40,7 @@ impl Target {
             max_binding_bytes: 128 << 20,
             max_buffer_bytes: 256 << 20,
             immediate_bytes: 0,
+            subgroup_size: None,
             fusion: true,
         }
     }

@@ -50,7 +50,7 @@ impl Gpu {
         let mut descriptor = wgpu::DeviceDescriptor { label: Some("tenure"), ..Default::default() };
         if !options.portable_limits {
             descriptor.required_limits = adapter.limits();
-            descriptor.required_features = adapter.features() & wgpu::Features::IMMEDIATES;
+            descriptor.required_features = adapter.features() & (wgpu::Features::IMMEDIATES | wgpu::Features::SUBGROUP);
         }
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).map_err(GpuError::wgpu)?;
         let gpu = Self::new(device, queue, options);

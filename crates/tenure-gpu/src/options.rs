@@ -47,11 +47,12 @@ impl DeviceOptions {
 
     pub(crate) fn target(&self, device: &wgpu::Device) -> Target {
         let limits = device.limits();
-        let is_software = device.adapter_info().device_type == wgpu::DeviceType::Cpu;
+        let info = device.adapter_info();
+        let is_software = info.device_type == wgpu::DeviceType::Cpu;
         let has_immediates = device.features().contains(wgpu::Features::IMMEDIATES);
         // Metal counts the uniform buffer, the immediates and its own table of sizes among a stage's buffers.
         let bindings = limits.max_storage_buffers_per_shader_stage as usize;
-        let bindings = if device.adapter_info().backend == wgpu::Backend::Metal { bindings.min(28) } else { bindings };
+        let bindings = if info.backend == wgpu::Backend::Metal { bindings.min(28) } else { bindings };
         Target {
             class: self.kernels.unwrap_or(if is_software { DeviceClass::Software } else { DeviceClass::Gpu }),
             max_bindings: bindings.min(MAX_BINDINGS),
@@ -60,6 +61,9 @@ impl DeviceOptions {
                 .min(self.max_binding_bytes.unwrap_or(u64::MAX).max(256)),
             max_buffer_bytes: limits.max_buffer_size,
             immediate_bytes: if has_immediates { limits.max_immediate_size as usize } else { 0 },
+            subgroup_size: (device.features().contains(wgpu::Features::SUBGROUP)
+                && info.subgroup_min_size == info.subgroup_max_size)
+                .then_some(info.subgroup_min_size as usize),
             fusion: !self.no_fusion,
         }
     }

@@ -21,12 +21,15 @@ pub(crate) struct Queue {
     /// What uploads since the last submit hold in wgpu's staging memory.
     pub staged_bytes: Mutex<usize>,
     lost: Arc<OnceLock<String>>,
+    /// lavapipe's `submit` blocks until the one before has run. Waiting for that first lets the time count as a wait.
+    blocks_in_submit: bool,
 }
 
 impl Queue {
     pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Self {
         let (stats, in_flight, staged_bytes, lost) = Default::default();
-        Self { queue, device, stats, in_flight, staged_bytes, lost }
+        let blocks_in_submit = device.adapter_info().driver == "llvmpipe";
+        Self { blocks_in_submit, queue, device, stats, in_flight, staged_bytes, lost }
     }
 
     /// Only for devices that tenure opens: there is one callback, and a user's device may have its own.
@@ -55,11 +58,15 @@ impl Queue {
 
     /// Submits what `record` encodes, after all earlier uploads.
     pub fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<SubmissionIndex, GpuError> {
-        let index = self.checked(|| {
+        let commands = self.checked(|| {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             record(&mut encoder);
-            self.queue.submit([encoder.finish()])
+            encoder.finish()
         })?;
+        if self.blocks_in_submit {
+            self.wait_until_in_flight(0)?;
+        }
+        let index = self.checked(|| self.queue.submit([commands]))?;
         let index = index.ok_or_else(|| GpuError::Lost("it took no more work".into()))?;
         self.in_flight.lock().push_back(index.clone());
         self.stats.lock().submits += 1;
@@ -89,8 +96,12 @@ impl Queue {
     }
 
     pub fn throttle(&self) -> Result<(), GpuError> {
+        self.wait_until_in_flight(MAX_IN_FLIGHT)
+    }
+
+    fn wait_until_in_flight(&self, most: usize) -> Result<(), GpuError> {
         let mut in_flight = self.in_flight.lock();
-        let excess = in_flight.len().saturating_sub(MAX_IN_FLIGHT);
+        let excess = in_flight.len().saturating_sub(most);
         let newest_excess = in_flight.drain(..excess).next_back();
         drop(in_flight);
         newest_excess.map_or(Ok(()), |index| self.wait(index))

@@ -45,14 +45,28 @@ pub fn digits() -> Result<(Images, Images)> {
 /// The training and test sets in a folder of gzipped IDX files.
 pub fn idx_folder(folder: &Path) -> Result<(Images, Images)> {
     let read = |split: &str| {
-        let (image_file, label_file) = (folder.join(format!("{split}-images-idx3-ubyte.gz")), folder.join(format!("{split}-labels-idx1-ubyte.gz")));
+        let (image_file, label_file) = (
+            folder.join(format!("{split}-images-idx3-ubyte.gz")),
+            folder.join(format!("{split}-labels-idx1-ubyte.gz")),
+        );
         let ([count, rows, columns], pixels) = read_idx(&image_file)?;
         let ([label_count], labels) = read_idx(&label_file)?;
-        ensure!(count == label_count, "{} has {count} images, but {} has {label_count} labels", image_file.display(), label_file.display());
+        ensure!(
+            count == label_count,
+            "{} has {count} images, but {} has {label_count} labels",
+            image_file.display(),
+            label_file.display()
+        );
         Ok(Images { size: [rows, columns], labels, pixels, white: 255.0 })
     };
     let (train, test) = (read("train")?, read("t10k")?);
-    ensure!(train.size == test.size, "in {}, the training images are {:?} but the test images {:?}", folder.display(), train.size, test.size);
+    ensure!(
+        train.size == test.size,
+        "in {}, the training images are {:?} but the test images {:?}",
+        folder.display(),
+        train.size,
+        test.size
+    );
     Ok((train, test))
 }
 
@@ -62,7 +76,9 @@ fn read_idx<const RANK: usize>(path: &Path) -> Result<([usize; RANK], Vec<u8>)> 
         let mut file = MultiGzDecoder::new(BufReader::new(File::open(path)?));
         let mut word = || {
             let mut bytes = [0; 4];
-            file.read_exact(&mut bytes).context("its header is cut off, or it is not gzipped").map(|()| u32::from_be_bytes(bytes) as usize)
+            file.read_exact(&mut bytes)
+                .context("its header is cut off, or it is not gzipped")
+                .map(|()| u32::from_be_bytes(bytes) as usize)
         };
         ensure!(word()? == 0x800 + RANK, "it is not an IDX file of bytes with {RANK} dims");
         let mut sizes = [0; RANK];
@@ -70,7 +86,10 @@ fn read_idx<const RANK: usize>(path: &Path) -> Result<([usize; RANK], Vec<u8>)> 
             *size = word()?;
         }
         let expected = sizes.iter().fold(1usize, |product, &size| product.saturating_mul(size));
-        ensure!((1..=MAX_BYTES).contains(&expected), "its sizes, {sizes:?}, must multiply to between 1 and {MAX_BYTES}");
+        ensure!(
+            (1..=MAX_BYTES).contains(&expected),
+            "its sizes, {sizes:?}, must multiply to between 1 and {MAX_BYTES}"
+        );
         let mut bytes = Vec::new();
         file.take(expected as u64 + 1).read_to_end(&mut bytes).context("it is cut off or damaged")?;
         ensure!(bytes.len() >= expected, "it is cut off: it has {} of {expected} bytes", bytes.len());

@@ -45,7 +45,10 @@ impl Vae {
             encoder: Linear::new(pixels, HIDDEN, device),
             mean: Linear::new(HIDDEN, LATENT, device),
             log_var: Linear::new(HIDDEN, LATENT, device),
-            decoder: Sequential::new().then(Linear::new(LATENT, HIDDEN, device)).then(Relu).then(Linear::new(HIDDEN, pixels, device)),
+            decoder: Sequential::new()
+                .then(Linear::new(LATENT, HIDDEN, device))
+                .then(Relu)
+                .then(Linear::new(HIDDEN, pixels, device)),
         }
     }
 

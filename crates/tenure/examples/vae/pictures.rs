@@ -12,8 +12,18 @@ use crate::data::Images;
 /// The side of one image in a picture.
 const TILE: u32 = 56;
 const TILES_ACROSS: u32 = 12;
-const PALETTE: [[u8; 3]; 10] =
-    [[80, 150, 255], [255, 150, 40], [70, 200, 90], [240, 60, 60], [180, 120, 255], [170, 120, 80], [255, 140, 210], [220, 220, 220], [220, 220, 50], [50, 220, 230]];
+const PALETTE: [[u8; 3]; 10] = [
+    [80, 150, 255],
+    [255, 150, 40],
+    [70, 200, 90],
+    [240, 60, 60],
+    [180, 120, 255],
+    [170, 120, 80],
+    [255, 140, 210],
+    [220, 220, 220],
+    [220, 220, 50],
+    [50, 220, 230],
+];
 
 pub fn save(picture: RgbImage, path: &Path) -> Result<()> {
     picture.save(path).with_context(|| format!("cannot write {}", path.display()))
@@ -21,7 +31,8 @@ pub fn save(picture: RgbImage, path: &Path) -> Result<()> {
 
 /// One image, enlarged, in shades of `colour`.
 fn tile(pixels: &[f32], [rows, columns]: [usize; 2], colour: [u8; 3]) -> RgbImage {
-    let shade = |x, y| Rgb(colour.map(|channel| (f32::from(channel) * pixels[y as usize * columns + x as usize]) as u8));
+    let shade =
+        |x, y| Rgb(colour.map(|channel| (f32::from(channel) * pixels[y as usize * columns + x as usize]) as u8));
     imageops::resize(&RgbImage::from_fn(columns as u32, rows as u32, shade), TILE, TILE, FilterType::Nearest)
 }
 
