@@ -1,3 +1,74 @@
 //! What the end-to-end tests share, and the runner of conformance files.
 
 pub mod conformance;
+pub mod interpreter;
+
+/// Runs the code in the manual as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/aliasing.md")]
+#[doc = include_str!("../../docs/autograd.md")]
+struct Manual;
+
+use tenure::{DType, Device, DeviceClass, DeviceOptions, Result, Tensor};
+
+/// A new device with the environment's settings, changed by `change`. With no adapter, the test fails.
+pub fn device_with(change: impl FnOnce(&mut DeviceOptions)) -> Device {
+    let mut options = DeviceOptions::from_env().unwrap();
+    change(&mut options);
+    Device::open(&options).unwrap()
+}
+
+/// A new device, whose counts no other test touches.
+pub fn device() -> Device {
+    device_with(|_| {})
+}
+
+/// A named device for each way in which kernels are made.
+pub fn device_variants() -> [(&'static str, Device); 5] {
+    [
+        ("software kernels", device_with(|options| options.kernels = Some(DeviceClass::Software))),
+        ("GPU kernels", device_with(|options| options.kernels = Some(DeviceClass::Gpu))),
+        ("default limits", device_with(|options| options.portable_limits = true)),
+        ("no fusion", device_with(|options| options.no_fusion = true)),
+        ("small bindings", device_with(|options| options.max_binding_bytes = Some(64 << 10))),
+    ]
+}
+
+/// The elements of a tensor of any dtype.
+pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {
+    Ok(match tensor.dtype()? {
+        DType::F32 => tensor.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
+        DType::I32 => tensor.to_vec::<i32>()?.into_iter().map(f64::from).collect(),
+        _ => tensor.to_vec::<bool>()?.into_iter().map(f64::from).collect(),
+    })
+}
+
+/// A vector of floats.
+#[track_caller]
+pub fn vector(elements: &[f32], device: &Device) -> Tensor {
+    Tensor::from_slice(elements, [elements.len()], device)
+}
+
+/// The gradient that a tensor must have.
+#[track_caller]
+pub fn grad_of(tensor: &Tensor) -> Tensor {
+    tensor.grad().unwrap().expect("the tensor has a gradient")
+}
+
+/// Asserts that no element is further from `wanted` than `tolerance` times the largest of them, or of 1.
+#[track_caller]
+pub fn assert_within(tensor: &Tensor, wanted: &[f64], tolerance: f64, context: &str) {
+    let found = values(tensor).unwrap_or_else(|error| panic!("{context}: {error}"));
+    assert_eq!(found.len(), wanted.len(), "{context}: the number of elements");
+    let limit = tolerance * wanted.iter().fold(1.0, |largest: f64, value| largest.max(value.abs()));
+    for (position, (found, wanted)) in found.iter().zip(wanted).enumerate() {
+        assert!((found - wanted).abs() <= limit, "{context}: element {position} is {found} and should be {wanted}");
+    }
+}
+
+/// [`assert_within`] 1e-5.
+#[track_caller]
+pub fn assert_close(tensor: &Tensor, wanted: &[f64]) {
+    assert_within(tensor, wanted, 1e-5, "values");
+}

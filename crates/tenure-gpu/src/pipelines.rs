@@ -69,15 +69,22 @@ impl Pipelines {
         let refused = |error: wgpu::Error| GpuError::Shader(error.to_string());
         let descriptor =
             wgpu::ShaderModuleDescriptor { label: Some("custom"), source: wgpu::ShaderSource::Wgsl(source.into()) };
-        let module = queue.scoped(|| queue.device.create_shader_module(descriptor)).map_err(refused)?;
+        // The error of a refused module only says to ask the module for naga's messages.
+        let (module, error) = queue.scoped(|| queue.device.create_shader_module(descriptor));
+        if let Some(error) = error {
+            let messages = pollster::block_on(module.get_compilation_info()).messages;
+            return Err(messages.into_iter().next().map_or(refused(error), |first| GpuError::Shader(first.message)));
+        }
         let writable = (0..=inputs).map(|binding| binding == inputs);
-        let pipeline = queue.scoped(|| create(queue, &module, writable, Parameters::Immediate { bytes: 0 }, true));
-        self.custom.push(Arc::new(pipeline.map_err(refused)?));
+        let (pipeline, error) =
+            queue.scoped(|| create(queue, &module, writable, Parameters::Immediate { bytes: 0 }, true));
+        error.map(refused).map_or(Ok(()), Err)?;
+        self.custom.push(Arc::new(pipeline));
         Ok(*self.custom_ids.entry(key).or_insert(self.custom.len() as u32 - 1))
     }
 }
 
-#[allow(unsafe_code, reason = "wgpu's checks cost a third of a matrix product's speed")]
+#[allow(unsafe_code, reason = "wgpu's checks would sit in the innermost loops")]
 fn unchecked_module(device: &wgpu::Device, label: &str, source: &str) -> wgpu::ShaderModule {
     let descriptor =
         wgpu::ShaderModuleDescriptor { label: Some(label), source: wgpu::ShaderSource::Wgsl(source.into()) };

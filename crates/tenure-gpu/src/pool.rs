@@ -157,9 +157,10 @@ impl Pool {
         let descriptor =
             wgpu::BufferDescriptor { label: Some("tenure"), size, usage: self.usage, mapped_at_creation: false };
         self.queue.stats.lock().buffers_created += 1;
-        self.queue.scoped(|| self.queue.device.create_buffer(&descriptor)).map_err(|error| match error {
-            wgpu::Error::OutOfMemory { .. } => GpuError::OutOfMemory { wanted: size, live },
-            other => GpuError::wgpu(other),
-        })
+        match self.queue.scoped(|| self.queue.device.create_buffer(&descriptor)) {
+            (buffer, None) => Ok(buffer),
+            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(GpuError::OutOfMemory { wanted: size, live }),
+            (_, Some(other)) => Err(GpuError::wgpu(other)),
+        }
     }
 }

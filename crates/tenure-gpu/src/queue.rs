@@ -38,21 +38,21 @@ impl Queue {
         self.device.set_device_lost_callback(move |reason, message| drop(lost.set(format!("{message} ({reason:?})"))));
     }
 
-    /// Runs `calls` and gives the first error that wgpu raised in them.
-    pub fn scoped<T>(&self, calls: impl FnOnce() -> T) -> Result<T, wgpu::Error> {
+    /// Runs `calls` and gives their result with the first error that wgpu raised in them.
+    pub fn scoped<T>(&self, calls: impl FnOnce() -> T) -> (T, Option<wgpu::Error>) {
         let filters = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory];
         let [internal, validation, memory] = filters.map(|filter| self.device.push_error_scope(filter));
         let result = calls();
         let errors = [memory, validation, internal].map(|scope| pollster::block_on(scope.pop()));
-        errors.into_iter().flatten().next().map_or(Ok(result), Err)
+        (result, errors.into_iter().flatten().next())
     }
 
     /// Like [`Self::scoped`], and also fails on a lost device, which no scope reports.
     pub fn checked<T>(&self, calls: impl FnOnce() -> T) -> Result<T, GpuError> {
-        let result = self.scoped(calls);
+        let (result, error) = self.scoped(calls);
         match self.lost.get() {
             Some(reason) => Err(GpuError::Lost(reason.clone())),
-            None => result.map_err(GpuError::wgpu),
+            None => error.map_or(Ok(result), |error| Err(GpuError::wgpu(error))),
         }
     }
 

@@ -6,15 +6,7 @@ use tenure::{DType, Device, GradOptions, Tensor};
 
 use super::arguments::{Arguments, Number};
 use super::{OptimizerStep, functions};
-
-/// The elements of a tensor of any dtype.
-pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {
-    Ok(match tensor.dtype()? {
-        DType::F32 => tensor.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
-        DType::I32 => tensor.to_vec::<i32>()?.into_iter().map(f64::from).collect(),
-        _ => tensor.to_vec::<bool>()?.into_iter().map(f64::from).collect(),
-    })
-}
+use crate::values;
 
 fn listed_values(a: &Arguments) -> Result<Vec<f64>> {
     a.get::<Vec<Number>>("values")?.iter().map(Number::value).collect()

@@ -109,7 +109,8 @@ impl Scope<'_> {
             return Ok(());
         };
         // An index out of range may show only when a result is read.
-        let read = results.and_then(|results| results.iter().try_for_each(|result| effects::values(result).map(drop)));
+        let read =
+            results.and_then(|results| Ok(results.iter().try_for_each(|result| crate::values(result).map(drop))?));
         let Err(error) = read else { bail!("it should have failed with `{expected}`") };
         let is_expected = |kind| match kind {
             ErrorKind::Shape | ErrorKind::Dim => ["shape", "dim"].contains(&expected.as_str()),

@@ -213,8 +213,8 @@ impl Pass {
             Kind::Leaf { .. } => return Ok(()),
             Kind::View { region, parent } => {
                 let through =
-                    parent.as_ref().filter(|_| self.has_watched_parent(node)).map(|(edge, region)| (edge, region));
-                let route = through.or(node.inputs[0].as_ref().map(|base| (base, region)));
+                    parent.as_deref().filter(|_| self.has_watched_parent(node)).map(|(edge, region)| (edge, region));
+                let route = through.or(node.inputs[0].as_ref().map(|base| (base, &**region)));
                 let mut sends = route.into_iter().zip(grads.into_iter().flatten());
                 return sends.try_for_each(|((edge, region), grad)| {
                     self.send(edge, Contribution::Region(region.clone(), grad))

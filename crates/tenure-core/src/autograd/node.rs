@@ -41,8 +41,8 @@ pub(crate) enum Kind {
     /// The only input is the base. Gradients go straight there, so that T slices cost T regions and not T whole
     /// tensors, unless a view on the way is being watched; then they go through `parent`.
     View {
-        region: Region,
-        parent: Option<(Edge, Region)>,
+        region: Box<Region>,
+        parent: Option<Box<(Edge, Region)>>,
     },
     Op(Rule),
 }
@@ -74,7 +74,7 @@ impl Node {
     }
 
     pub fn parent_view(&self) -> Option<&(Edge, Region)> {
-        if let Kind::View { parent, .. } = &self.kind { parent.as_ref() } else { None }
+        if let Kind::View { parent, .. } = &self.kind { parent.as_deref() } else { None }
     }
 
     /// Every node that this one keeps alive.
@@ -112,7 +112,12 @@ impl Edge {
 
     pub fn view(base: Self, region: Region, parent: Option<(Self, Region)>) -> Self {
         let shape = Dims::from_slice(&region.window.shape);
-        Self::new(Kind::View { region, parent }, smallvec![Some(base)], &shape, Vec::new())
+        Self::new(
+            Kind::View { region: Box::new(region), parent: parent.map(Box::new) },
+            smallvec![Some(base)],
+            &shape,
+            Vec::new(),
+        )
     }
 
     /// For the edge of a view, that of its base.

@@ -9,8 +9,10 @@ impl Value {
     /// Hands the words in `range` to `sink`, piece by piece. The value must have been computed.
     pub(super) fn words(&self, range: Range<usize>, mut sink: impl FnMut(&[u32])) -> Result<()> {
         let (buffer, staged) = match &*self.state.lock() {
-            State::Constant(bits) => return Ok(sink(&vec![*bits; range.len()])),
-            State::Iota => return Ok(sink(&range.map(|index| index as u32).collect::<Vec<_>>())),
+            State::Constant(_) | State::Iota => {
+                sink(&range.map(|index| self.constant.unwrap_or(index as u32)).collect::<Vec<_>>());
+                return Ok(());
+            }
             State::Ready { buffer, staged } => (buffer.clone(), staged.clone()),
             State::Pending { .. } => unreachable!("a value is computed before it is read"),
         };

@@ -98,3 +98,51 @@ fn read_idx<const RANK: usize>(path: &Path) -> Result<([usize; RANK], Vec<u8>)> 
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use flate2::write::GzEncoder;
+
+    use super::*;
+
+    fn gzipped(header: &[u32], data: &[u8]) -> Vec<u8> {
+        let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        header.iter().for_each(|word| encoder.write_all(&word.to_be_bytes()).unwrap());
+        encoder.write_all(data).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn the_digits_are_all_there() {
+        let (train, test) = digits().unwrap();
+        assert_eq!((train.labels.len() + test.labels.len(), test.pixels.len()), (1797, test.labels.len() * 64));
+    }
+
+    #[test]
+    fn a_missing_or_damaged_file_is_refused_by_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes).unwrap();
+        let images = gzipped(&[0x803, 2, 2, 3], &[7; 12]);
+        write("train-images-idx3-ubyte.gz", &images);
+        ["train", "t10k"]
+            .into_iter()
+            .for_each(|split| write(&format!("{split}-labels-idx1-ubyte.gz"), &gzipped(&[0x801, 2], &[0, 1])));
+
+        let name = "t10k-images-idx3-ubyte.gz";
+        let assert_refused = || assert!(idx_folder(folder.path()).is_err_and(|error| error.to_string().contains(name)));
+        assert_refused();
+        let lying = [
+            gzipped(&[0x803, 2, 2, 3], &[7; 11]),
+            gzipped(&[0x803, u32::MAX, u32::MAX, 3], &[]),
+            gzipped(&[0x803, 1, 2, 3], &[7; 6]),
+        ];
+        for bytes in (0..images.len()).map(|cut| &images[..cut]).chain(lying.iter().map(Vec::as_slice)) {
+            write(name, bytes);
+            assert_refused();
+        }
+        write(name, &images);
+        assert_eq!(idx_folder(folder.path()).unwrap().1.size, [2, 3]);
+    }
+}

@@ -11,6 +11,8 @@ use crate::data::Images;
 
 /// The side of one image in a picture.
 const TILE: u32 = 56;
+/// From one image of a grid to the next.
+const PITCH: u32 = TILE + 12;
 const TILES_ACROSS: u32 = 12;
 const PALETTE: [[u8; 3]; 10] = [
     [80, 150, 255],
@@ -40,9 +42,9 @@ fn tile(pixels: &[f32], [rows, columns]: [usize; 2], colour: [u8; 3]) -> RgbImag
 pub fn grid(images: &Tensor, size: [usize; 2]) -> Result<RgbImage> {
     let pixels = images.to_vec::<f32>()?;
     let images = pixels.chunks(size[0] * size[1]);
-    let mut picture = RgbImage::new(TILES_ACROSS * TILE, (images.len() as u32).div_ceil(TILES_ACROSS) * TILE);
+    let mut picture = RgbImage::new(TILES_ACROSS * PITCH, (images.len() as u32).div_ceil(TILES_ACROSS) * PITCH);
     for (place, image) in (0..).zip(images) {
-        let (x, y) = (place % TILES_ACROSS * TILE, place / TILES_ACROSS * TILE);
+        let (x, y) = (place % TILES_ACROSS * PITCH + 6, place / TILES_ACROSS * PITCH + 6);
         imageops::replace(&mut picture, &tile(image, size, [255; 3]), x.into(), y.into());
     }
     Ok(picture)

@@ -1,0 +1,27 @@
+# Sourced by the other scripts, in the project's root: makes sure that there is a linker and an adapter.
+
+install_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "Please install your system's equivalent of: $*" >&2
+        exit 1
+    fi
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+if ! command -v cc >/dev/null; then
+    echo "No C linker was found, so gcc is being installed."
+    install_packages gcc libc6-dev
+fi
+
+# Mesa complains on standard error when this is unset, as it is on headless machines.
+export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-${TMPDIR:-/tmp}}"
+
+cargo build --locked --package tenure-bench
+if ! cargo run --quiet --locked --package tenure-bench -- devices 2>/dev/null; then
+    echo "No GPU adapter was found, so Mesa's software Vulkan is being installed."
+    install_packages mesa-vulkan-drivers libvulkan1
+    cargo run --quiet --locked --package tenure-bench -- devices
+fi

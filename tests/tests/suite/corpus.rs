@@ -1,0 +1,84 @@
+//! The conformance runner, and the corpus where it is present.
+
+use std::path::Path;
+use std::process::Command;
+
+use tenure::{DeviceClass, DeviceOptions};
+use tenure_tests::conformance::run_file;
+use tenure_tests::device_with;
+
+const FILES: &[&str] = &[
+    "ops-elementwise",
+    "ops-reductions",
+    "ops-movement",
+    "ops-indexing",
+    "ops-matmul",
+    "ops-softmax-losses",
+    "nonfinite",
+    "higher-order",
+    "optim",
+    "alias",
+];
+/// Cases of these files that use ops which tenure lacks are left out.
+const MISSING_OPS: &[&str] = &["sort", "scaled_dot_product_attention", "conv2d", "layer_norm"];
+
+fn passes(one_in: usize, change: fn(&mut DeviceOptions)) {
+    let devices = [device_with(change), device_with(change)];
+    for file in FILES {
+        let rng = std::cell::RefCell::new(fastrand::Rng::with_seed(1));
+        let path = Path::new(env!("CORPUS")).join(format!("{file}.jsonl"));
+        let outcome =
+            run_file(&path, &devices, |case| !case.uses(MISSING_OPS) && rng.borrow_mut().usize(..one_in) == 0);
+        assert!(outcome.passed > 0 && outcome.failures.is_empty(), "{file}: {:#?}", outcome.failures);
+    }
+}
+
+#[test]
+#[cfg_attr(not(has_corpus), ignore = "the corpus is not beside the project")]
+fn the_corpus_passes() {
+    passes(1, |_| {});
+}
+
+#[test]
+#[cfg_attr(not(has_corpus), ignore = "the corpus is not beside the project")]
+fn the_corpus_passes_with_default_limits() {
+    passes(1, |options| options.portable_limits = true);
+}
+
+#[test]
+#[cfg_attr(not(has_corpus), ignore = "the corpus is not beside the project")]
+fn a_sample_passes_with_the_gpu_kernels() {
+    passes(5, |options| options.kernels = Some(DeviceClass::Gpu));
+}
+
+/// The exit status and last line of the runner on a file with this text.
+fn run_binary(text: &str) -> (bool, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_tenure-conformance")).arg(file.path()).output().unwrap();
+    (output.status.success(), String::from_utf8(output.stdout).unwrap().lines().last().unwrap().to_owned())
+}
+
+fn case(op: &str, wanted: f32) -> String {
+    let steps = serde_json::json!([
+        {"op": "tensor", "args": {"shape": [], "dtype": "f32", "values": [2], "requires_grad": false}, "out": ["x"]},
+        {"op": op, "args": {"input": "x"}, "out": ["y"]},
+        {"op": "expect", "out": [], "args":
+            {"tensor": "y", "shape": [], "dtype": "f32", "values": [wanted], "rtol": 0, "atol": 0, "requires_grad": null, "is_leaf": null}},
+    ]);
+    serde_json::json!({"name": op, "steps": steps}).to_string()
+}
+
+#[test]
+fn the_runner_reads_a_file_as_editors_save_it() {
+    assert_eq!(
+        run_binary(&format!("\u{feff}{}\r\n\r\n{}", case("neg", -2.0), case("square", 4.0))),
+        (true, "2 passed, 0 failed".into())
+    );
+}
+
+#[test]
+fn a_wrong_value_an_unknown_op_and_a_broken_line_each_fail() {
+    let text = [case("neg", -2.0), case("neg", 2.0), case("levitate", 2.0), "{\"name\":".into()].join("\n");
+    assert_eq!(run_binary(&text), (false, "1 passed, 3 failed".into()));
+}

@@ -1,0 +1,14 @@
+//! End-to-end tests through the public API, as one binary so that it is linked once.
+
+mod alias_model;
+mod autograd;
+mod corpus;
+mod costs;
+mod errors;
+mod kernels;
+mod limits;
+mod ownership;
+mod random;
+mod random_graphs;
+mod raw_access;
+mod training;

@@ -1,0 +1,169 @@
+//! Modules, optimizers and the loader.
+
+use tenure::prelude::*;
+use tenure::{ErrorKind, Result};
+use tenure_tests::{assert_close, assert_within, device, values, vector};
+
+#[derive(Module)]
+struct Tied {
+    embed: Embedding,
+    blocks: Vec<Sequential>,
+    head: Linear,
+    scale: Tensor,
+    width: usize,
+    #[module(skip)]
+    reduction: Reduction,
+}
+
+impl Tied {
+    fn new(device: &Device) -> Self {
+        let embed = Embedding::new(5, 4, device);
+        let head = Linear { weight: embed.weight.share(), bias: None };
+        let blocks = vec![
+            Sequential::new().then(Linear::new(4, 4, device)).then(Tanh).then(Linear::new(4, 4, device).without_bias()),
+        ];
+        Self {
+            embed,
+            blocks,
+            head,
+            scale: Tensor::ones([4], device).view([1, 4]),
+            width: 4,
+            reduction: Reduction::Mean,
+        }
+    }
+
+    fn loss(&self) -> Result<Tensor> {
+        let tokens = Tensor::arange(self.width, &self.scale.device()?);
+        Ok(self
+            .head
+            .forward(&(self.blocks[0].forward(&self.embed.forward(&tokens)) * &self.scale))
+            .cross_entropy(&(&tokens + 1), self.reduction))
+    }
+
+    fn step(&self, adam: &mut Adam) -> Result<f64> {
+        let loss = self.loss()?;
+        adam.zero_grad();
+        loss.backward()?;
+        adam.step()?;
+        Ok(loss.item::<f32>()?.into())
+    }
+}
+
+#[test]
+fn parameters_have_pytorchs_names_and_tied_ones_come_once() {
+    let model = Tied::new(&device());
+    let names: Vec<_> = model.parameters().into_iter().map(|parameter| parameter.name).collect();
+    assert_eq!(names, ["embed.weight", "blocks.0.0.weight", "blocks.0.0.bias", "blocks.0.2.weight"]);
+    assert_eq!(model.buffers()[0].name, "scale");
+}
+
+#[test]
+fn a_model_that_moves_in_mid_run_trains_on_as_if_it_had_not() -> Result<()> {
+    let (first, second) = (device(), device());
+    let train = |interrupt: &dyn Fn(&mut Tied, &mut Adam) -> Result<()>| -> Result<(Tied, f64)> {
+        manual_seed(3);
+        let mut model = Tied::new(&first);
+        let mut adam = Adam::new(model.parameters(), 0.05)?;
+        let start = (0..3).map(|_| model.step(&mut adam)).collect::<Result<Vec<_>>>()?[0];
+        interrupt(&mut model, &mut adam)?;
+        let end = (0..3).map(|_| model.step(&mut adam)).collect::<Result<Vec<_>>>()?[2];
+        assert!(end < start, "the loss went from {start} to {end}");
+        Ok((model, end))
+    };
+    let (_, unmoved) = train(&|_, _| Ok(()))?;
+    let moved = [
+        train(&|model, _| model.to_device(&second))?,
+        train(&|model, adam| adam.to_device(&second).and(model.to_device(&second)))?,
+    ];
+    for (model, loss) in moved {
+        assert!((loss - unmoved).abs() < 1e-5, "{loss} against {unmoved}");
+        assert!(model.head.weight.is(&model.embed.weight));
+        assert!(
+            model
+                .parameters()
+                .iter()
+                .all(|parameter| parameter.is_leaf().unwrap() && parameter.device().unwrap() == second)
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn an_optimizer_refuses_what_could_not_learn() -> Result<()> {
+    let device = device();
+    let model = Tied::new(&device);
+    assert!(Sgd::new([&(&*model.embed.weight * 2.0)], 0.1).is_err_and(|error| error.to_string().contains("no leaf")));
+    assert!(Sgd::new(model.parameters(), f64::NAN).is_err_and(|error| error.kind() == ErrorKind::Argument));
+    assert!(Sgd::new(Relu.parameters(), 0.1).is_err());
+
+    let before = values(&model.embed.weight)?;
+    model.embed.weight.sum_all().backward()?;
+    let mut sgd = Sgd::new(model.parameters(), 0.5)?;
+    assert!(sgd.step().is_err_and(|error| error.to_string().contains("blocks.0.0.bias")));
+    assert_eq!(values(&model.embed.weight)?, before);
+    sgd.allow_unused().step()?;
+    assert_close(&model.embed.weight, &before.iter().map(|value| value - 0.5).collect::<Vec<_>>());
+    assert_eq!(model.embed.weight.last_writer()?.unwrap().op, "step");
+    Ok(())
+}
+
+#[test]
+fn adam_follows_its_formula_and_a_parameter_listed_twice_steps_once() -> Result<()> {
+    let weight = Param::new(vector(&[1.0, -2.0], &device()));
+    let mut adam = Adam::new([&weight, &weight], 0.1)?;
+    let mut model = [1.0, -2.0].map(|start: f64| (start, 0.0, 0.0));
+    for step in 1..=6 {
+        adam.zero_grad();
+        weight.square().sum_all().backward()?;
+        adam.step()?;
+        for (x, mean, square) in &mut model {
+            (*mean, *square) = (0.9 * *mean + 0.2 * *x, 0.999 * *square + 0.004 * *x * *x);
+            *x -= 0.1 * *mean / (1.0 - 0.9f64.powi(step)) / ((*square / (1.0 - 0.999f64.powi(step))).sqrt() + 1e-8);
+        }
+    }
+    assert_within(&weight, &model.map(|state| state.0), 1e-6, "weights");
+    Ok(())
+}
+
+#[test]
+fn an_epoch_has_every_sample_once_in_a_seeded_order() -> Result<()> {
+    let device = device();
+    let samples = || (Tensor::arange(10, &device), Tensor::arange(20, &device).view([10, 2]));
+    let order = |loader: &mut Loader<(Tensor, Tensor)>| -> Result<Vec<Vec<i32>>> {
+        let labels = |batch: Result<(Tensor, Tensor)>| {
+            let (labels, rows) = batch?;
+            assert_eq!(values(&(&labels * 2))?, values(&rows.select(1, 0))?);
+            labels.to_vec()
+        };
+        loader.epoch().map(labels).collect()
+    };
+    let mut loader = Loader::new(samples(), 4)?.seeded(1);
+    let (first, second) = (order(&mut loader)?, order(&mut loader)?);
+    assert_eq!(first.iter().map(Vec::len).collect::<Vec<_>>(), [4, 4, 2]);
+    assert_ne!(first, second);
+    assert_eq!(first, order(&mut Loader::new(samples(), 4)?.seeded(1))?);
+    let mut seen = first.concat();
+    seen.sort_unstable();
+    assert_eq!(seen, (0..10).collect::<Vec<_>>());
+    assert_eq!(order(&mut Loader::new(samples(), 4)?.in_order().drop_last())?, [[0, 1, 2, 3], [4, 5, 6, 7]]);
+    assert!(Loader::new((samples().0, Tensor::arange(9, &device)), 4).is_err());
+    Ok(())
+}
+
+#[test]
+fn threads_on_one_device_each_get_the_result_that_they_get_alone() -> Result<()> {
+    let device = device();
+    let train = |seed: u64| -> Result<Vec<f64>> {
+        manual_seed(seed);
+        let model = Tied::new(&device);
+        let mut adam = Adam::new(model.parameters(), 0.05)?;
+        (0..20).map(|_| model.step(&mut adam)).collect()
+    };
+    let together = std::thread::scope(|scope| {
+        [0, 1, 2, 3].map(|seed| scope.spawn(move || train(seed))).map(|thread| thread.join().unwrap())
+    });
+    for (seed, losses) in (0..).zip(together) {
+        assert_eq!(losses?, train(seed)?);
+    }
+    Ok(())
+}
