@@ -22,42 +22,59 @@ pub struct Layout {
     pub offset: usize,
 }
 
-// Every recorded op clones layouts, and `SmallVec::clone` goes element by element.
+/// Every recorded op copies a few of these. A copy of fixed size is much faster than a loop or a call of `memcpy`.
+#[inline]
+pub fn copy_dims(dims: &[usize]) -> Dims {
+    match dims.len() {
+        len @ ..=4 => Dims::from_buf_and_len(std::array::from_fn(|dim| dims.get(dim).copied().unwrap_or(0)), len),
+        _ => Dims::from_slice(dims),
+    }
+}
+
 impl Clone for Layout {
+    #[inline]
     fn clone(&self) -> Self {
-        Self { shape: Dims::from_slice(&self.shape), strides: Dims::from_slice(&self.strides), offset: self.offset }
+        Self { shape: copy_dims(&self.shape), strides: copy_dims(&self.strides), offset: self.offset }
     }
 }
 
 impl Layout {
     /// The row-major layout of `shape`.
+    #[inline]
     pub fn contiguous(shape: &[usize]) -> Self {
-        let mut strides = Dims::from_slice(shape);
+        let mut strides = copy_dims(shape);
         let mut step = 1usize;
         for stride in strides.iter_mut().rev() {
             let size = std::mem::replace(stride, step);
             step = step.saturating_mul(size.max(1));
         }
-        Self { shape: Dims::from_slice(shape), strides, offset: 0 }
+        Self { shape: copy_dims(shape), strides, offset: 0 }
     }
 
     /// A layout from `(size, stride)` pairs, outermost first.
     pub fn from_dims(dims: impl IntoIterator<Item = (usize, usize)>, offset: usize) -> Self {
-        let (shape, strides) = dims.into_iter().unzip();
-        Self { shape, strides, offset }
+        let mut layout = Self { offset, ..Self::default() };
+        for (size, stride) in dims {
+            layout.shape.push(size);
+            layout.strides.push(stride);
+        }
+        layout
     }
 
     /// The `(size, stride)` of each dim, outermost first.
+    #[inline]
     pub fn dims(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> + ExactSizeIterator + Clone {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
     /// The number of dims.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
 
     /// The number of elements.
+    #[inline]
     pub fn numel(&self) -> usize {
         self.shape.iter().product()
     }
@@ -68,6 +85,7 @@ impl Layout {
     }
 
     /// Whether the elements lie side by side in row-major order.
+    #[inline]
     pub fn is_contiguous(&self) -> bool {
         let mut step = 1;
         self.dims().rev().all(|(size, stride)| {
@@ -83,6 +101,7 @@ impl Layout {
     }
 
     /// Whether some dim repeats its elements with stride 0.
+    #[inline]
     pub fn is_broadcast(&self) -> bool {
         self.dims().any(|(size, stride)| size > 1 && stride == 0) && self.numel() > 0
     }
@@ -90,7 +109,7 @@ impl Layout {
     /// Whether two indices might name one element. `false` is certain.
     pub fn may_repeat(&self) -> bool {
         let mut reach = 0;
-        self.numel() > 0
+        !self.is_contiguous()
             && self.order().iter().rev().filter(|&&dim| self.shape[dim] > 1).any(|&dim| {
                 let collides = self.strides[dim] <= reach;
                 reach += (self.shape[dim] - 1) * self.strides[dim];
@@ -147,9 +166,11 @@ impl Layout {
     }
 
     /// These elements repeated to fill `shape`, if the rules of broadcasting allow it.
+    #[inline]
     pub fn broadcast_to(&self, shape: &[usize]) -> Option<Self> {
         let added = shape.len().checked_sub(self.rank())?;
-        let mut strides: Dims = smallvec![0; shape.len()];
+        let mut strides = copy_dims(shape);
+        strides.fill(0);
         for (dim, (size, stride)) in self.dims().enumerate() {
             if size == shape[added + dim] {
                 strides[added + dim] = stride;
@@ -157,7 +178,7 @@ impl Layout {
                 return None;
             }
         }
-        Some(Self { shape: Dims::from_slice(shape), strides, offset: self.offset })
+        Some(Self { shape: copy_dims(shape), strides, offset: self.offset })
     }
 
     /// The dims named by `order`, in that order. A dim left out stays at index 0.

@@ -8,5 +8,5 @@ mod overlap;
 
 pub use dtype::DType;
 pub use graph::{Arguments, Graph, Node, Offset, Operand};
-pub use layout::{Dims, Layout, MAX_ELEMENTS, MAX_RANK};
+pub use layout::{Dims, Layout, MAX_ELEMENTS, MAX_RANK, copy_dims};
 pub use op::{AxisSet, Op, Pointwise, Reduction};

@@ -111,8 +111,10 @@ impl Tensor {
         rule: impl Fn(&Backward, usize) -> C + Send + Sync + 'static,
     ) -> Result<Self> {
         let inputs = inputs.as_ref();
-        let mut state = CellState::new(Storage::new(result.value.clone()), result.layout.clone());
-        if result.dtype().is_float() && inputs.iter().any(|input| input.edge.is_some()) {
+        let has_history = result.dtype().is_float() && inputs.iter().any(|input| input.edge.is_some());
+        let saved_result = (has_history && uses.0.iter().any(|uses| uses & Uses::OUTPUT != 0)).then(|| result.clone());
+        let mut state = CellState::new(Storage::new(result.value), result.layout);
+        if has_history {
             let used = inputs
                 .iter()
                 .zip(uses.0)
@@ -120,7 +122,7 @@ impl Tensor {
                 .fold(0, |used, (_, uses)| used | uses);
             let kept = inputs.iter().take(3).enumerate().filter(|(slot, _)| used >> slot & 1 == 1);
             let mut saved = kept.map(|(slot, input)| Saved::input(slot, input)).collect::<Result<Vec<_>>>()?;
-            if used & Uses::OUTPUT != 0 {
+            if let Some(result) = saved_result.filter(|_| used & Uses::OUTPUT != 0) {
                 saved.push(Saved::new(
                     inputs.len(),
                     result,

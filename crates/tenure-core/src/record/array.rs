@@ -86,6 +86,7 @@ impl Array {
         &self.layout.shape
     }
 
+    #[inline]
     pub fn with_layout(&self, layout: Layout) -> Self {
         Self { value: self.value.clone(), layout }
     }
@@ -102,20 +103,26 @@ impl Array {
 
     /// Applies `op` to `operands`, which are broadcast together.
     pub fn map(op: Pointwise, dtype: DType, operands: &[&Self]) -> Result<Self> {
-        let shape = broadcast_shapes(operands.iter().map(|operand| operand.shape()))?;
-        let len = check_shape(&shape)?;
-        let is_full = |operand: &&&Self| operand.shape() == shape.as_slice() && operand.value.constant.is_none();
-        let leader =
-            operands.iter().filter(is_full).map(|operand| &operand.layout).find(|layout| !layout.is_broadcast());
-        let order = leader.and_then(memory_order);
-        let layout = leader.filter(|_| order.is_some()).map_or_else(|| Layout::contiguous(&shape), Layout::compacted);
+        let widest =
+            operands.iter().map(|operand| operand.shape()).rev().max_by_key(|shape| shape.len()).unwrap_or(&[]);
+        let is_plain = |operand: &&Self| operand.shape().is_empty() || operand.shape().iter().eq(widest);
+        let mut layout = match operands.iter().all(is_plain) {
+            true => Layout::contiguous(widest),
+            false => Layout::contiguous(&broadcast_shapes(operands.iter().map(|operand| operand.shape()))?),
+        };
+        let len = check_shape(&layout.shape)?;
         let mut broadcast = Operands::new();
         for operand in operands {
-            broadcast.push(operand.broadcast_to(&shape)?);
+            broadcast
+                .push(operand.with_layout(operand.layout.broadcast_to(&layout.shape).expect("the shape is common")));
         }
-        let value =
-            Value::record(operands[0].device(), Op::Map(op), dtype, len, in_order(broadcast, order.as_deref()))?;
-        Ok(Self { value, layout })
+        let leader =
+            broadcast.iter().find(|operand| operand.value.constant.is_none() && !operand.layout.is_broadcast());
+        if let Some((order, leader)) = leader.and_then(|leader| Some((memory_order(&leader.layout)?, leader))) {
+            layout = leader.layout.compacted();
+            broadcast = in_order(broadcast, Some(&order));
+        }
+        Ok(Self { value: Value::record(operands[0].device(), Op::Map(op), dtype, len, broadcast)?, layout })
     }
 
     pub fn cast(&self, dtype: DType) -> Result<Self> {

@@ -77,6 +77,7 @@ impl Deref for Value {
 }
 
 impl Value {
+    #[inline]
     fn new(device: &Device, dtype: DType, len: usize, bounds: Bounds, faults: Faults, state: State) -> Self {
         let constant = if let State::Constant(bits) = state { Some(bits) } else { None };
         let (id, device, site, mark) = (next_id(), device.clone(), Site::current(), AtomicUsize::new(0));
@@ -108,11 +109,13 @@ impl Value {
     }
 
     /// Records a primitive, whose result depends on every fault that its operands depend on.
+    #[inline]
     pub fn record(device: &Device, op: Op, dtype: DType, len: usize, operands: Operands) -> Result<Self> {
         let faults = Faults::union(operands.iter().map(|operand| &operand.value.faults))?;
         Self::record_with(device, op, dtype, len, operands, faults)
     }
 
+    #[inline]
     pub fn record_with(
         device: &Device,
         op: Op,
@@ -166,8 +169,10 @@ impl Drop for Node {
     fn drop(&mut self) {
         let mut orphans = SmallVec::<[Value; 8]>::new();
         let release = |node: &mut Node, orphans: &mut SmallVec<[Value; 8]>| {
-            if let State::Pending { operands, .. } = node.state.get_mut() {
-                orphans.extend(operands.drain(..).map(|operand| operand.value));
+            while let State::Pending { operands, .. } = node.state.get_mut()
+                && let Some(operand) = operands.pop()
+            {
+                orphans.push(operand.value);
             }
         };
         release(self, &mut orphans);

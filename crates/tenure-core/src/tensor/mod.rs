@@ -23,7 +23,7 @@ pub use report::{MemoryEntry, MemoryReport};
 pub(crate) use storage::Storage;
 pub use strict::{Strict, strict};
 pub use table::{Handle, OwnershipTable, StorageRow};
-use tenure_graph::{DType, Dims, Layout};
+use tenure_graph::{DType, Dims, Layout, copy_dims};
 pub(crate) use view::View;
 
 use crate::autograd::Edge;
@@ -88,7 +88,7 @@ impl Tensor {
     }
 
     pub(crate) fn dims(&self) -> Result<Dims> {
-        Ok(Dims::from_slice(&self.cell()?.state.lock().layout.shape))
+        Ok(copy_dims(&self.cell()?.state.lock().layout.shape))
     }
 
     /// The error that this tensor holds, if it holds one. It does not wait for the device, so an index out of range may
