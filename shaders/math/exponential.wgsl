@@ -21,14 +21,18 @@ fn log1p_series(x: f32) -> f32 {
     return 2.0 * s * (1.0 + z * (1.0 / 3.0 + z * (0.2 + z * (1.0 / 7.0 + z * (1.0 / 9.0)))));
 }
 
-fn log_f32(x: f32) -> f32 {
+// The logarithm to the base in which 2 and e have the given logarithms.
+fn logarithm(x: f32, of_two: f32, of_e: f32) -> f32 {
     let root_half = 0x3f3504f3u;
     let shifted = magnitude(x) - root_half;
     let mantissa = from_bits((shifted & 0x7fffffu) + root_half);
-    let ordinary = f32(bitcast<i32>(shifted) >> 23u) * 0.69314718 + log1p_series(mantissa - 1.0);
+    let ordinary = f32(bitcast<i32>(shifted) >> 23u) * of_two + log1p_series(mantissa - 1.0) * of_e;
     let signed = select(select(x, ordinary, is_finite(x)), nan(), sign_bit(x) != 0u);
     return select(signed, from_bits(0xff800000u), magnitude(x) < 0x00800000u);
 }
+
+fn log_f32(x: f32) -> f32 { return logarithm(x, 0.69314718, 1.0); }
+fn log2_f32(x: f32) -> f32 { return logarithm(x, 1.0, 1.44269504); }
 
 fn log1p_f32(x: f32) -> f32 {
     return select(log_f32(1.0 + x), log1p_series(x), (x > -0.29) & (x < 0.41));

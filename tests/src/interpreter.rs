@@ -112,6 +112,7 @@ fn apply(op: Pointwise, dtype: DType, [a, b, c]: [f64; 3]) -> f64 {
         Expm1 => a.exp_m1(),
         Log => a.ln(),
         Log1p => a.ln_1p(),
+        Log2 => a.log2(),
         Tanh => a.tanh(),
         Sigmoid => 1.0 / (1.0 + (-a).exp()),
         Erf => libm::erf(a),

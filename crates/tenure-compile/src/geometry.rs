@@ -11,6 +11,9 @@ const SIMD_WIDTH: usize = 8;
 /// Workgroups that keep a large GPU busy.
 const ENOUGH_GROUPS: usize = 128;
 
+/// Partial sums of a product that are worth their memory.
+const MAX_PARTIAL_SUMS: usize = 1 << 22;
+
 /// How a sum is cut between workgroups. With several parts, another dispatch adds them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Split {
@@ -63,7 +66,7 @@ impl Lines {
         let (outer, along) = (domain.extent(Role::Outer), domain.extent(Role::Along));
         let rows = domain.innermost() == Role::Along;
         let team = match (class, rows) {
-            (Software, true) if along > 1024 || (outer < SIMD_WIDTH && along > 64) => SIMD_WIDTH,
+            (Software, true) if along > 512 || (outer < SIMD_WIDTH && along > 64) => SIMD_WIDTH,
             (Software, _) => 1,
             (Gpu, _) if along <= 8 => 1,
             (Gpu, true) if along <= 64 => 8,
@@ -74,7 +77,7 @@ impl Lines {
         };
         // A thread adds one element after another, so the length of its share bounds the rounding error. It also keeps
         // loops far below lavapipe's limit.
-        let mut longest = team * if rows { 1024 } else { 512 };
+        let mut longest = team * 512;
         let groups = (outer * team).div_ceil(threads(class) * if rows { 1 } else { 4 });
         if class == Gpu && groups < ENOUGH_GROUPS && along > team * 64 {
             longest = longest.min(along.div_ceil(4 * ENOUGH_GROUPS / groups).max(team * 16));
@@ -108,7 +111,9 @@ impl Tile {
     pub fn choose(target: &Target, domain: &Domain) -> (Self, Split) {
         let (rows, columns, along) =
             (domain.extent(Role::Row), domain.extent(Role::Column), domain.extent(Role::Along));
-        let mut longest = 8192;
+        // Short parts round less, but each needs room for a whole result. The longer still keep lavapipe's loops in bounds.
+        let mut longest =
+            if domain.folded().numel() * along.div_ceil(8192) <= MAX_PARTIAL_SUMS { 8192 } else { 1 << 17 };
         let tile = match target.class {
             Software => {
                 let (blocks, sharers) = match target.subgroup_size.filter(|&size| SIMD_WIDTH.is_multiple_of(size)) {

@@ -61,7 +61,7 @@ fn cost(op: Op) -> usize {
     use Pointwise::*;
     match op {
         Op::Map(RandomBits | Uniform | Normal | Sin | Cos | Atan2 | Pow | Remainder | FloorDivide) => 16,
-        Op::Map(Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Erf) => 6,
+        Op::Map(Exp | Expm1 | Log | Log1p | Log2 | Tanh | Sigmoid | Erf) => 6,
         Op::Map(Div | Sqrt | Rsqrt) | Op::Gather { .. } => 2,
         _ => 1,
     }

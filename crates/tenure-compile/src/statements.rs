@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use tenure_graph::{DType, Pointwise};
+use tenure_graph::{DType, Pointwise, Reduction};
 
 use crate::domain::Role;
 use crate::kernel::{Kernel, Roles, Section, Store, Stride, Term, WordId};
@@ -132,9 +132,23 @@ impl<'a> Statements<'a> {
         };
         for lane in 0..self.lanes_of(self.roles[term]) {
             let expression = if whole { format!("t{term}[{lane}]") } else { self.expression(term, lane) };
-            let _ = writeln!(code, "let t{term}_{lane} = {expression};");
+            let _ = match self.opaque_zero(term) {
+                Some(zero) => writeln!(code, "let t{term}_{lane} = from_bits(bitcast<u32>({expression}) ^ {zero});"),
+                None => writeln!(code, "let t{term}_{lane} = {expression};"),
+            };
         }
         *if self.roles[term].contains(self.looping) { &mut self.body } else { &mut self.before } += &code;
+    }
+
+    /// A zero that the driver cannot see through, for a float that is computed and then folded into an extreme.
+    /// In `x * s - peak`, a fused multiply-add would skip the rounding that the peak went through, and a softmax of large
+    /// numbers would overflow.
+    fn opaque_zero(&self, term: usize) -> Option<String> {
+        let terms = &self.section.terms;
+        let has_extreme =
+            [Reduction::Max, Reduction::Min].iter().any(|&fold| terms.contains(&Term::Fold { fold, source: term }));
+        let is_computed_float = matches!(terms[term], Term::Apply { dtype, .. } if dtype.is_float());
+        (has_extreme && is_computed_float).then(|| format!("({} >> 31u)", word(self.section.sizes[0].1)))
     }
 
     fn position(&mut self, term: usize, lane: usize) -> String {

@@ -72,7 +72,7 @@ impl Kernel {
         let mut libraries = vec!["math/arithmetic.wgsl"];
         for term in self.sections.iter().flat_map(|section| &section.terms) {
             libraries.extend_from_slice(match term {
-                Term::Apply { op: Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Erf | Pow, .. } => {
+                Term::Apply { op: Exp | Expm1 | Log | Log1p | Log2 | Tanh | Sigmoid | Erf | Pow, .. } => {
                     &["math/exponential.wgsl"]
                 }
                 Term::Apply { op: RandomBits | Uniform | Normal, .. } => &["math/exponential.wgsl", "math/random.wgsl"],

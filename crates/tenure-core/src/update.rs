@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tenure_graph::Pointwise;
 
 use crate::autograd::Rows;
-use crate::record::{self, Array, Faults, WeakValue};
+use crate::record::{self, Array, Faults, Value, WeakValue};
 use crate::tensor::Storage;
 use crate::{Device, Result, Site, Tensor, as_op, no_grad};
 
@@ -27,17 +27,35 @@ pub struct Update {
 struct Undo {
     storage: Arc<Storage>,
     value: WeakValue,
+    /// The old value, if nothing else keeps it.
+    _unread: Option<Value>,
     version: u64,
     writer: Option<Site>,
 }
 
 impl Update {
-    /// Has `tensor` take the values of `new`.
+    /// Has `tensor` take the values of `new`. Changes to elements that several tensors share add up.
     #[track_caller]
     pub fn set(&mut self, tensor: &Tensor, new: Tensor) -> Result<()> {
         as_op("update", || {
             tensor.check_writable()?;
-            self.changes.push((tensor.share(), Change::Set(new.array()?)));
+            let (old, new) = (tensor.array()?, new.array()?);
+            ensure!(
+                old.shape() == new.shape(),
+                Shape,
+                "values of shape {:?} do not fit a tensor of shape {:?}",
+                new.shape(),
+                old.shape()
+            );
+            ensure!(old.dtype() == new.dtype(), DType, "{} values do not fit a tensor of {}", new.dtype(), old.dtype());
+            ensure!(
+                old.device() == new.device(),
+                Device,
+                "values on {} do not fit a tensor on {}",
+                new.device(),
+                old.device()
+            );
+            self.changes.push((tensor.share(), Change::Set(new)));
             Ok(())
         })
     }
@@ -110,10 +128,16 @@ impl Update {
             }
             None => Ok(new),
         };
-        for (tensor, change) in self.changes {
-            let old = tensor.array()?;
+        let before = self.changes.iter().map(|(tensor, _)| tensor.array()).collect::<Result<Vec<_>>>()?;
+        for ((tensor, change), before) in self.changes.into_iter().zip(before) {
+            let (old, storage) = (tensor.array()?, tensor.cell()?.state.lock().storage.clone());
             let new = match change {
-                Change::Set(new) => guarded(new, &old)?,
+                Change::Set(new) if old.value.is(&before.value) => guarded(new, &old)?,
+                // An earlier change wrote this storage. Where the two overlap, they add up, as they would in turn.
+                Change::Set(new) => {
+                    let earlier = Array::map(Pointwise::Sub, old.dtype(), &[&old, &before])?;
+                    guarded(Array::map(Pointwise::Add, old.dtype(), &[&new, &earlier])?, &old)?
+                }
                 Change::AddRows(lists) => {
                     let zero = Array::scalar(old.device(), old.dtype(), 0.0);
                     let add = |total: Tensor, Rows { index, rows }: &Rows| {
@@ -123,10 +147,11 @@ impl Update {
                     lists.iter().try_fold(tensor.share(), add)?.array()?
                 }
             };
-            let storage = tensor.cell()?.state.lock().storage.clone();
             let (version, writer) = (tensor.version()?, tensor.last_writer()?);
-            undo.push(Undo { storage, value: old.value.downgrade(), version, writer });
             tensor.overwrite(&new)?;
+            drop(before);
+            let (value, _unread) = (old.value.downgrade(), (old.value.holders() == 1).then_some(old.value));
+            undo.push(Undo { storage, value, _unread, version, writer });
         }
         Ok(())
     }

@@ -18,6 +18,7 @@ pub enum Pointwise {
     Expm1,
     Log,
     Log1p,
+    Log2,
     Tanh,
     Sigmoid,
     Erf,

@@ -164,3 +164,28 @@ fn backward_reads_changed_weights_only_when_asked_to() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_copy_that_would_hide_a_change_of_weights_is_refused() {
+    let weight = leaf(&[1.0; 6]).view([2, 3]).current_in_backward();
+    assert_eq!(weight.t().reshape([6]).check().unwrap_err().kind(), ErrorKind::Aliasing);
+}
+
+#[test]
+fn a_leaf_frozen_after_the_forward_pass_gets_no_gradient_through_views() -> Result<()> {
+    let mut weight = leaf(&[1.0; 4]);
+    let loss = weight.view([2, 2]).select(0, 0).sum_all();
+    weight.requires_grad_(false)?;
+    loss.backward()?;
+    assert!(!weight.has_grad()?);
+    Ok(())
+}
+
+#[test]
+fn gradients_can_be_taken_many_times_within_a_checkpoint() -> Result<()> {
+    let (start, options) = (leaf(&[1.0]), GradOptions { create_graph: true, ..Default::default() });
+    let descend = |x: Tensor, _| Ok::<_, tenure::Error>(&x - &grad(&[&x.square()], &[&x], options)?[0] * 0.01);
+    checkpoint(|| (0..40).try_fold(start.share(), descend))?.backward()?;
+    assert_close(&grad_of(&start), &[0.98f64.powi(40)]);
+    Ok(())
+}

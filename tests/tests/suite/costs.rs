@@ -120,15 +120,19 @@ fn assert_linear(program: impl Fn(usize, &Device) -> Result<Tensor>) -> Result<(
 
 #[test]
 fn a_recurrence_through_one_buffer_is_linear_in_its_length() -> Result<()> {
-    assert_linear(|steps, device| {
-        let (factor, buffer) = (Tensor::ones([512], device).with_grad(), Tensor::zeros([steps, 512], device));
-        buffer.select(0, 0).fill_(1.0)?;
-        for step in 1..steps as isize {
-            buffer.select(0, step).copy_(&(buffer.select(0, step - 1) * &factor))?;
-        }
-        buffer.sum_all().backward()?;
-        assert_within(&grad_of(&factor), &[(steps * (steps - 1) / 2) as f64; 512], 1e-4, "gradient");
-        Ok(buffer)
+    [false, true].into_iter().try_for_each(|checkpointed| {
+        assert_linear(|steps, device| {
+            let (factor, buffer) = (Tensor::ones([512], device).with_grad(), Tensor::zeros([steps, 512], device));
+            buffer.select(0, 0).fill_(1.0)?;
+            for step in 1..steps as isize {
+                let next = || (buffer.select(0, step - 1) * &factor).relu();
+                buffer.select(0, step).copy_(&if checkpointed { tenure::checkpoint(next) } else { next() })?;
+            }
+            buffer.sum_all().item::<f32>()?;
+            buffer.sum_all().backward()?;
+            assert_within(&grad_of(&factor), &[(steps * (steps - 1) / 2) as f64; 512], 1e-4, "gradient");
+            Ok(buffer)
+        })
     })
 }
 
@@ -163,5 +167,18 @@ fn graphs_that_never_see_backward_leave_nothing_behind() -> Result<()> {
     let before = device.stats().live_bytes;
     (0..200).try_for_each(|_| layer.forward(&x).tanh().sum_all().item::<f32>().map(drop))?;
     assert_eq!((device.stats().live_bytes, device.memory_report().nodes()), (before, 0));
+    Ok(())
+}
+
+#[test]
+fn work_on_a_second_device_does_not_pile_up_while_the_first_is_flushed() -> Result<()> {
+    let (first, second) = (device(), device());
+    let (mut total, ones) = (Tensor::zeros([1], &second), vec![1.0f32; 1 << 20]);
+    for _ in 0..80 {
+        total.add_(Tensor::from_slice(&ones, [ones.len()], &second).select(0, 0))?;
+        first.flush()?;
+    }
+    assert!(second.stats().peak_bytes < 300 << 20, "{:?}", second.stats());
+    assert_close(&total, &[80.0]);
     Ok(())
 }

@@ -84,7 +84,6 @@ fn long_sums_and_scans_keep_five_digits() -> Result<()> {
 #[test]
 fn repeated_indices_are_all_summed_and_agree_bit_for_bit() -> Result<()> {
     for (variant, device) in device_variants().into_iter().take(2) {
-        // More indices than lavapipe lets one loop visit.
         let index = Tensor::arange(70_000, &device).remainder(3).clamp(1.0, None);
         let scatter = |source: &Tensor| values(&Tensor::zeros([3, 2], &device).index_add(0, &index, source));
         assert_eq!(
@@ -119,6 +118,50 @@ fn functions_keep_their_relative_precision_over_their_whole_range() -> Result<()
         for (found, wanted) in values(result)?.into_iter().zip(wanted) {
             assert!((found - wanted).abs() <= 1e-5 * wanted.abs(), "function {function} gives {found}, not {wanted}");
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_fused_softmax_of_huge_products_stays_finite() {
+    for (variant, device) in device_variants().into_iter().take(2) {
+        assert_within(&(vector(&[-1e9; 4], &device) * (1.0 / 0.07)).softmax(0), &[0.25; 4], 1e-6, variant);
+    }
+}
+
+#[test]
+fn many_indices_into_a_small_table_keep_their_digits() {
+    let (device, count) = (device(), 1_000_003);
+    let sums = Tensor::ones([2], &device).index_add(
+        0,
+        &Tensor::arange(count, &device).clamp(None, 1.0),
+        &Tensor::full([count], 0.1, &device),
+    );
+    assert_within(&sums, &[1.1, 1.0 + f64::from(0.1f32) * (count - 1) as f64], 1e-5, "sums");
+}
+
+#[test]
+fn results_that_pytorch_gives_exactly_are_exact() -> Result<()> {
+    let device = device();
+    let powers: Vec<_> = (-40..40).map(|power| 2f32.powi(power)).collect();
+    assert_eq!(values(&vector(&powers, &device).log2())?, (-40..40).map(f64::from).collect::<Vec<_>>());
+    let (far, zero) = (vector(&[1e8, 1e8], &device), Tensor::zeros([2], &device));
+    assert_eq!(
+        [values(&far.lerp(1.0, 1.0))?, values(&far.lerp(1.0, vector(&[1.0, 0.0], &device)))?],
+        [[1.0, 1.0], [1.0, 1e8]]
+    );
+    assert_eq!(values(&zero.xlogy(&vector(&[f32::INFINITY, 0.0], &device)))?, [0.0, 0.0]);
+    let hits = zero.gt(0).index_add(0, &Tensor::full([2], 1, &device), &zero.eq(0));
+    assert_eq!(hits.to_vec::<bool>()?, [false, true]);
+    Ok(())
+}
+
+#[test]
+fn a_scatter_reaches_more_indices_than_one_loop_may_visit() -> Result<()> {
+    for (variant, device) in device_variants().into_iter().take(2) {
+        let counting = Tensor::arange(70_000, &device).view([-1, 1]);
+        let last_writes = Tensor::full([2, 1], 0, &device).scatter(0, &counting.remainder(2), &counting);
+        assert_eq!(last_writes.to_vec::<i32>()?, [69_998, 69_999], "{variant}");
     }
     Ok(())
 }

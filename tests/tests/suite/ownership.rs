@@ -148,3 +148,34 @@ fn a_running_total_keeps_no_activations_and_kept_history_is_reported() -> Result
     assert_eq!(report.bytes(), device.stats().live_bytes);
     Ok(())
 }
+
+#[test]
+fn a_view_keeps_the_history_that_its_base_had_at_set_data() -> Result<()> {
+    let x = vector(&[1.0, 2.0], &device()).with_grad();
+    let mut base = x.clone();
+    let view = base.select(0, 0);
+    base.mul_(2.0)?;
+    base.set_data(&x.zeros_like())?;
+    base.mul_(5.0)?;
+    view.backward()?;
+    assert_close(&grad_of(&x), &[2.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn history_cannot_enter_a_base_whose_elements_overlap() {
+    let weight = vector(&[1.0, 2.0], &device()).with_grad();
+    let repeated = weight.zeros_like().expand([3, 2]).detach();
+    assert_eq!(repeated.select(0, 0).copy_(&weight).unwrap_err().kind(), ErrorKind::Overlap);
+}
+
+#[test]
+fn a_strict_scope_sees_what_ops_save_through_their_own_temporaries() -> Result<()> {
+    let device = device();
+    let (table, mut index) = (Tensor::ones([3, 2], &device).with_grad(), Tensor::arange(2, &device));
+    let mut rows = index.embedding(&table, None);
+    rows.sigmoid_()?;
+    let _strict = strict();
+    assert!(rows.mul_(2.0).is_err() && index.zero_().is_err());
+    Ok(())
+}

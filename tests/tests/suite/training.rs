@@ -167,3 +167,18 @@ fn threads_on_one_device_each_get_the_result_that_they_get_alone() -> Result<()>
     }
     Ok(())
 }
+
+#[test]
+fn updates_of_two_parameters_on_one_storage_add_up_on_any_device() -> Result<()> {
+    let first = Param::new(Tensor::zeros([2, 2], &device()));
+    let mut pair = [Param::new(first.t()), first];
+    let mut sgd = Sgd::new(pair.parameters(), 1.0)?;
+    for wanted in [-11.0, -22.0] {
+        sgd.zero_grad();
+        (pair[0].sum_all() + pair[1].sum_all() * 10.0).backward()?;
+        sgd.step()?;
+        pair.iter().for_each(|parameter| assert_close(parameter, &[wanted; 4]));
+        pair.to_device(&device())?;
+    }
+    Ok(())
+}

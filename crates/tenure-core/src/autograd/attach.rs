@@ -28,6 +28,11 @@ impl From<Array> for Input {
 }
 
 impl Input {
+    /// Whether it comes from [`Tensor::current_in_backward`].
+    pub fn is_read_in_backward(&self) -> bool {
+        self.current.is_some()
+    }
+
     pub fn of(tensor: &Tensor) -> Result<Self> {
         let cell = tensor.cell()?;
         let mut state = cell.state.lock();
@@ -40,7 +45,7 @@ impl Input {
         }
         let current = state.view.as_ref().filter(|view| view.unsaved).map(|view| {
             let (storage, layout, base) = (state.storage.clone(), state.layout.clone(), Arc::downgrade(&view.base));
-            Box::new(Current { storage, layout, base, epoch: view.epoch, region: view.region.clone() })
+            Box::new(Current { storage, layout, base, region: view.region.clone() })
         });
         let provenance = Some(Provenance { storage: Arc::downgrade(&state.storage), version });
         Ok(Self { array, edge: cell.edge(&mut state), cut: state.cut, provenance, current })
@@ -111,34 +116,37 @@ impl Tensor {
         rule: impl Fn(&Backward, usize) -> C + Send + Sync + 'static,
     ) -> Result<Self> {
         let inputs = inputs.as_ref();
-        let has_history = result.dtype().is_float() && inputs.iter().any(|input| input.edge.is_some());
-        let saved_result = (has_history && uses.0.iter().any(|uses| uses & Uses::OUTPUT != 0)).then(|| result.clone());
-        let mut state = CellState::new(Storage::new(result.value), result.layout);
-        if has_history {
-            let used = inputs
-                .iter()
-                .zip(uses.0)
-                .filter(|(input, _)| input.edge.is_some())
-                .fold(0, |used, (_, uses)| used | uses);
-            let kept = inputs.iter().take(3).enumerate().filter(|(slot, _)| used >> slot & 1 == 1);
-            let mut saved = kept.map(|(slot, input)| Saved::input(slot, input)).collect::<Result<Vec<_>>>()?;
-            if let Some(result) = saved_result.filter(|_| used & Uses::OUTPUT != 0) {
-                saved.push(Saved::new(
-                    inputs.len(),
-                    result,
-                    Some(Provenance { storage: Arc::downgrade(&state.storage), version: 0 }),
-                ));
-            }
-            let each = move |backward: &Backward| {
-                let gradient = |(index, &wanted): (usize, &bool)| wanted.then(|| rule(backward, index).into());
-                Ok(backward.wanted.iter().enumerate().map(gradient).collect())
-            };
-            let edges: Edges = inputs.iter().map(|input| input.edge.clone()).collect();
-            state.edge = Some(Edge::new(Kind::Op(Box::new(each)), edges, &state.layout.shape, saved));
-        } else {
-            state.cut = inputs.iter().find_map(|input| input.cut);
+        if !result.dtype().is_float() || inputs.iter().all(|input| input.edge.is_none()) {
+            return Ok(Self::without_history(result, inputs));
         }
-        Ok(Self::from_state(HandleKind::Owner, state))
+        let storage = Storage::new(result.value.clone());
+        let used =
+            inputs.iter().zip(uses.0).filter(|(input, _)| input.edge.is_some()).fold(0, |used, (_, uses)| used | uses);
+        let kept = inputs.iter().take(3).enumerate().filter(|(slot, _)| used >> slot & 1 == 1);
+        let mut saved = kept.map(|(slot, input)| Saved::input(slot, input)).collect::<Result<Vec<_>>>()?;
+        if used & Uses::OUTPUT != 0 {
+            saved.push(Saved::new(
+                inputs.len(),
+                result.clone(),
+                Some(Provenance { storage: Arc::downgrade(&storage), version: 0 }),
+            ));
+        }
+        let each = move |backward: &Backward| {
+            let gradient = |(index, &wanted): (usize, &bool)| wanted.then(|| rule(backward, index).into());
+            Ok(backward.wanted.iter().enumerate().map(gradient).collect())
+        };
+        let edges: Edges = inputs.iter().map(|input| input.edge.clone()).collect();
+        let edge = Some(Edge::new(Kind::Op(Box::new(each)), edges, result.shape(), saved));
+        Ok(Self::from_state(HandleKind::Owner, CellState { edge, ..CellState::new(storage, result.layout) }))
+    }
+
+    /// The result of `inputs` of which none requires grad. It remembers any device copy that is the reason.
+    pub(super) fn without_history(result: Array, inputs: &[Input]) -> Self {
+        let cut = inputs.iter().find_map(|input| input.cut);
+        Self::from_state(
+            HandleKind::Owner,
+            CellState { cut, ..CellState::new(Storage::new(result.value), result.layout) },
+        )
     }
 
     /// An op that `forward` composes from others, with a gradient rule of its own that saves less or is more exact.

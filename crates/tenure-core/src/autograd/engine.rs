@@ -120,6 +120,8 @@ struct Pass {
     to_store: Vec<(Arc<Cell>, Gradient)>,
     to_free: Vec<Arc<Node>>,
     replayed: Replayed,
+    /// Views that are not watched and come from none that is, so that a long chain is walked once.
+    unwatched_chains: FxHashSet<u64>,
 }
 
 impl Pass {
@@ -181,6 +183,8 @@ impl Pass {
         for watcher in &watchers {
             if let (Action::KeepIn(cell), Some(sum)) = (&watcher.action, &mut sums[watcher.output])
                 && let Some(cell) = cell.upgrade()
+                // A view learns only when asked that its base has been written, and that this is no longer its node.
+                && cell.edge(&mut cell.state.lock()).is_some_and(|edge| edge.node.id == node.id)
             {
                 let shape = &node.shapes[watcher.output];
                 self.to_store.push((
@@ -193,12 +197,19 @@ impl Pass {
     }
 
     /// Whether a gradient of this view must pass through the views that it was made from.
-    fn has_watched_parent(&self, view: &Node) -> bool {
-        let mut parents = std::iter::successors(view.parent_view(), |(parent, _)| parent.node.parent_view());
-        parents.any(|(parent, _)| {
-            !parent.node.watchers.lock().is_empty()
-                || self.targets.as_ref().is_some_and(|targets| targets.wanted.contains(&parent.node.id))
-        })
+    fn has_watched_parent(&mut self, view: &Node) -> bool {
+        let (mut is_watched, mut unwatched) = (false, Vec::new());
+        for (parent, _) in std::iter::successors(view.parent_view(), |(parent, _)| parent.node.parent_view()) {
+            let id = parent.node.id;
+            is_watched = !parent.node.watchers.lock().is_empty()
+                || self.targets.as_ref().is_some_and(|targets| targets.wanted.contains(&id));
+            if is_watched || self.unwatched_chains.contains(&id) {
+                break;
+            }
+            unwatched.push(id);
+        }
+        self.unwatched_chains.extend(unwatched.into_iter().filter(|_| !is_watched));
+        is_watched
     }
 
     fn propagate(&mut self, node: &Arc<Node>, sums: Sums) -> Result<()> {
@@ -214,7 +225,9 @@ impl Pass {
             Kind::View { region, parent } => {
                 let through =
                     parent.as_deref().filter(|_| self.has_watched_parent(node)).map(|(edge, region)| (edge, region));
-                let route = through.or(node.inputs[0].as_ref().map(|base| (base, &**region)));
+                let route = through
+                    .or(node.inputs[0].as_ref().map(|base| (base, &**region)))
+                    .filter(|(edge, _)| self.wants(&edge.node));
                 let mut sends = route.into_iter().zip(grads.into_iter().flatten());
                 return sends.try_for_each(|((edge, region), grad)| {
                     self.send(edge, Contribution::Region(region.clone(), grad))

@@ -94,7 +94,7 @@ fn apply<F: Function>(function: F, tensors: &[&Tensor]) -> Result<Vec<Tensor>> {
     let arrays = outputs.iter().map(|output| output.array()?.compact()).collect::<Result<Vec<_>>>()?;
     let Some(device) = inputs.iter().find(|input| input.edge.is_some()).map(|input| input.array.device().clone())
     else {
-        return Ok(arrays.into_iter().map(Tensor::from_array).collect());
+        return Ok(arrays.into_iter().map(|array| Tensor::without_history(array, &inputs)).collect());
     };
     let mut devices = inputs.iter().map(|input| &input.array).chain(&arrays).map(Array::device);
     ensure!(

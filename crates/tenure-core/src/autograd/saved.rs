@@ -10,9 +10,6 @@ use crate::Result;
 use crate::record::{Array, Replay, Value};
 use crate::tensor::{Cell, Storage};
 
-/// A view of at most this share of a written storage is copied when it is saved.
-const SMALL_VIEW: usize = 4;
-
 /// Where an operand's elements came from.
 #[derive(Clone)]
 pub(crate) struct Provenance {
@@ -27,7 +24,6 @@ pub(crate) struct Current {
     pub layout: Layout,
     /// Weak, since the base's history may come to hold this.
     pub base: Weak<Cell>,
-    pub epoch: u32,
     pub region: Region,
 }
 
@@ -63,10 +59,8 @@ impl Saved {
         if let Some(current) = &input.current {
             return Ok(Self { slot, kept: Kept::Current(current.clone()), provenance: None });
         }
-        // In `buffer[t] = f(buffer[t - 1])`, holding the whole buffer would make every write copy it.
         let was_written = input.provenance.as_ref().is_some_and(|provenance| provenance.version > 0);
-        let is_small = input.array.layout.numel() * SMALL_VIEW <= input.array.value.len;
-        let array = if was_written && is_small { input.array.compact()? } else { input.array.clone() };
+        let array = if was_written { input.array.unpinned()? } else { input.array.clone() };
         Ok(Self::new(slot, array, input.provenance.clone()))
     }
 
@@ -87,9 +81,10 @@ impl Saved {
 
 impl Current {
     fn array(&self) -> Result<Array> {
+        // Through the base while it lives, since `set_data` may have pointed it elsewhere.
         if let Some(base) = self.base.upgrade() {
             let state = base.state.lock();
-            if state.epoch != self.epoch && state.layout.shape == self.region.frame.shape {
+            if state.layout.shape == self.region.frame.shape {
                 return self.region.of(&state.array()?);
             }
         }
@@ -100,9 +95,19 @@ impl Current {
 impl Node {
     /// Whether it saved the elements that `storage` holds now.
     pub fn saved_from(&self, storage: &Arc<Storage>) -> bool {
-        let version = storage.contents.lock().version;
-        let is_from = |from: &Provenance| from.storage.as_ptr() == Arc::as_ptr(storage) && from.version == version;
-        self.saved.lock().iter().flatten().filter_map(|saved| saved.provenance.as_ref()).any(is_from)
+        let contents = storage.contents.lock();
+        let (version, value) = (contents.version, contents.value.clone());
+        drop(contents);
+        let is_from = |saved: &Saved| match (
+            saved.provenance.as_ref().filter(|from| from.storage.strong_count() > 0),
+            &saved.kept,
+        ) {
+            (Some(from), _) => from.storage.as_ptr() == Arc::as_ptr(storage) && from.version == version,
+            // It was saved from one of an op's own temporaries, which may have had the very same value.
+            (None, Kept::Array(array)) => array.value.is(&value),
+            (None, _) => false,
+        };
+        self.saved.lock().iter().flatten().any(is_from)
     }
 
     /// The values that it keeps alive.

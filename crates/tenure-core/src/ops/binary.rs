@@ -86,7 +86,17 @@ impl Tensor {
     /// `self + weight * (end - self)`.
     #[track_caller]
     pub fn lerp(&self, end: impl Operand, weight: impl Operand) -> Self {
-        Self::op("lerp", || Ok(self.add_scaled(sub(end.source(), self.source())?, weight)))
+        Self::op("lerp", || {
+            // From the nearer end, so that a weight of 1 gives `end` exactly.
+            let span = sub(end.source(), self.source())?;
+            match weight.source() {
+                Source::Number(..0.5, _) => Ok(self.add_scaled(span, weight)),
+                Source::Number(weight, _) => Ok(span * (weight - 1.0) + end),
+                Source::Tensor(weight) => {
+                    Ok(weight.lt(0.5).choose(self.add_scaled(&span, weight), &span * (weight - 1.0) + end))
+                }
+            }
+        })
     }
 
     /// The greater of each pair, or NaN if either is.
@@ -206,6 +216,6 @@ impl Tensor {
     /// `self * log(other)`, which is 0 wherever `self` is.
     #[track_caller]
     pub fn xlogy(&self, other: &Self) -> Self {
-        as_op("xlogy", || self * other.masked_fill(&(self.eq(0.0) * other.le(0.0)), 1.0).log())
+        as_op("xlogy", || self * other.masked_fill(&(self.eq(0.0) * (other.le(0.0) + other.isinf())), 1.0).log())
     }
 }

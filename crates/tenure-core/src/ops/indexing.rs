@@ -82,7 +82,7 @@ impl Tensor {
         );
         let mut inputs = promote([self.source(), source.source()], if add { DType::I32 } else { DType::Bool })?;
         inputs.push(Input::of(index)?);
-        let result = inputs[0].array.scatter(dim, &inputs[2].array, &inputs[1].array, add)?;
+        let result = inputs[0].array.scatter(dim, &inputs[2].array, &inputs[1].array, add)?.cast(self.dtype()?)?;
         Self::derived(result, inputs, Uses::all(Uses::THIRD), move |b, input| match (input, b.input(2)) {
             (0, _) if add => Ok(b.grad().share()),
             (0, index) => b.grad().scattered(dim, index, &b.grad().new_full(&index.dims()?, 0.0)?, false),

@@ -20,13 +20,10 @@ pub fn manual_seed(seed: u64) {
 
 /// Lends this thread's default generator, for instance to save or restore it.
 pub fn with_default_generator<T>(action: impl FnOnce(&mut Generator) -> T) -> T {
-    // A copy is lent, so that `action` may itself draw from the default without a panic.
-    let lent = DEFAULT.with_borrow(Generator::clone);
-    let mut generator = lent.clone();
+    // Should `action` itself draw from the default, a stand-in with other numbers serves it.
+    let mut generator = DEFAULT.with_borrow_mut(|default| std::mem::replace(default, default.clone().fork()));
     let result = action(&mut generator);
-    if generator != lent {
-        DEFAULT.set(generator);
-    }
+    DEFAULT.set(generator);
     result
 }
 

@@ -45,6 +45,8 @@ primitives! {
     log: Log from F32, INPUTS, |g, b| g / b.input(0);
     /// `log(1 + x)`, exact near 0.
     log1p: Log1p from F32, INPUTS, |g, b| g / (b.input(0) + 1.0);
+    /// The logarithm to base 2.
+    log2: Log2 from F32, INPUTS, |g, b| g * LOG2_E / b.input(0);
     /// The hyperbolic tangent.
     tanh: Tanh from F32, RESULT, |g, b| g * (1.0 - b.result().square());
     /// `1 / (1 + exp(-x))`.
@@ -102,12 +104,6 @@ impl Tensor {
     #[track_caller]
     pub fn reciprocal(&self) -> Self {
         as_op("reciprocal", || 1.0 / self)
-    }
-
-    /// The logarithm to base 2.
-    #[track_caller]
-    pub fn log2(&self) -> Self {
-        as_op("log2", || self.log() * LOG2_E)
     }
 
     /// Whether each element is NaN.

@@ -56,6 +56,11 @@ impl Tensor {
     pub(crate) fn copied_as(&self, shape: &[usize]) -> Result<Self> {
         check_shape(shape)?;
         let input = Input::of(self)?;
+        ensure!(
+            !input.is_read_in_backward(),
+            Aliasing,
+            "this op would copy a tensor from `current_in_backward`, and backward would read the copy; give it a layout that needs none"
+        );
         let copy = input.array.row_major()?.with_layout(Layout::contiguous(shape));
         Self::derived(copy, [input], Uses::NOTHING, |b, _| b.grad().reshape(b.shape(0)))
     }

@@ -9,6 +9,10 @@ use super::Value;
 use super::value::Operands;
 use crate::{Device, Result};
 
+/// Indices that one part of a long scatter has at least, and elements that the tables of all its parts have at most.
+const SHORT_SCATTER: usize = 512;
+const MAX_PARTIAL_TABLES: usize = 1 << 22;
+
 /// The number of elements in `shape`, if a tensor may have that shape.
 pub(crate) fn check_shape(shape: &[usize]) -> Result<usize> {
     ensure!(shape.len() <= MAX_RANK, Limit, "a tensor may have at most {MAX_RANK} dims, not {}", shape.len());
@@ -150,6 +154,18 @@ impl Array {
         self.packed(&self.layout.compacted())
     }
 
+    /// These elements, copied out if they are a small part of their value. Holding all of a buffer that is written piece
+    /// by piece, as in `buffer[t] = f(buffer[t - 1])`, would make every write copy it.
+    pub fn unpinned(&self) -> Result<Self> {
+        let shape = self.layout.dims().map(|(size, stride)| if stride == 0 { size.min(1) } else { size }).collect();
+        let once = self.with_layout(Layout { shape, ..self.layout.clone() });
+        if once.layout.numel() * 4 <= self.value.len {
+            once.compact()?.broadcast_to(self.shape())
+        } else {
+            Ok(self.clone())
+        }
+    }
+
     pub fn row_major(&self) -> Result<Self> {
         self.packed(&Layout::contiguous(self.shape()))
     }
@@ -207,6 +223,8 @@ impl Array {
 
     /// The element that `index` names along `dim`, for each of its own. In other dims it is no larger than this array.
     pub fn gather(&self, dim: usize, index: &Self) -> Result<Self> {
+        // Even a constant table is read from a buffer.
+        self.device().gpu().capacity(self.value.bytes())?;
         let (table, stride, bound) = self.indexed(dim, index);
         let (len, operands) = (check_shape(index.shape())?, smallvec![table, index.clone()]);
         Ok(Self::new(
@@ -221,6 +239,11 @@ impl Array {
         if index.layout.numel() == 0 {
             return Ok(base);
         }
+        let parts =
+            (index.shape()[dim] / SHORT_SCATTER.max(base.shape()[dim] / 4)).min(MAX_PARTIAL_TABLES / base.value.len);
+        if add && parts >= 4 && base.layout.rank() < MAX_RANK {
+            return base.scatter_in_parts(dim, index, source, parts);
+        }
         let (target, stride, bound) = base.indexed(dim, index);
         let (op, operands) =
             (Op::Scatter { add, axis: dim as u8, stride, bound }, smallvec![target, index.clone(), source.clone()]);
@@ -228,6 +251,26 @@ impl Array {
             value: Value::record(self.device(), op, self.dtype(), base.value.len, operands)?,
             layout: base.layout,
         })
+    }
+
+    /// A scatter visits its indices in turn. For many indices into a small table, that is slow and rounds badly, so each
+    /// part of them gets a table of its own, and the tables are summed.
+    fn scatter_in_parts(&self, dim: usize, index: &Self, source: &Self, parts: usize) -> Result<Self> {
+        let (length, left_over) = (index.shape()[dim] / parts, index.shape()[dim] % parts);
+        let cut = |array: &Self| {
+            array.with_layout(array.layout.slice(dim, 0, length, 1).insert(
+                0,
+                parts,
+                length * array.layout.strides[dim],
+            ))
+        };
+        let rest = |array: &Self| array.with_layout(array.layout.slice(dim, parts * length, left_over, 1));
+        let tables = Self::full(self.device(), self.dtype(), &self.layout.insert(0, parts, 0).shape, 0.0)?;
+        let sums = tables
+            .scatter(dim + 1, &cut(index), &cut(source), true)?
+            .reduce(Reduction::Sum, AxisSet::default().with(0))?;
+        let total = Self::map(Pointwise::Add, self.dtype(), &[self, &sums.with_layout(sums.layout.select(0, 0))])?;
+        total.scatter(dim, &rest(index), &rest(source), true)
     }
 
     /// This array's whole value, with the elements that it covers replaced by `source`. It must not repeat any.

@@ -49,7 +49,10 @@ pub(super) fn for_each(device: &Device, visit: impl FnMut(&WeakValue)) {
 
 pub(super) fn clear(device: &Device) {
     with_list(device, Vec::clear);
-    GROWTH.set((0, 0));
+    // What waits on another device must go on counting towards a flush of its own.
+    if LISTS.try_with(|lists| lists.borrow().iter().all(|(_, list)| list.is_empty())).unwrap_or(true) {
+        GROWTH.set((0, 0));
+    }
 }
 
 /// Flushes if this thread has recorded much without reading. It is called between ops.

@@ -59,16 +59,35 @@ impl Replay {
         ACTIVE.try_with(|active| active.borrow().clone()).ok().flatten()
     }
 
+    /// Runs `body` with logging off.
+    fn unlogged<T>(body: impl FnOnce() -> T) -> T {
+        let active = ACTIVE.take();
+        let result = body();
+        ACTIVE.set(active);
+        result
+    }
+
     /// Notes a value that has just been recorded, and that no other thread can have yet.
-    pub(super) fn log(value: &Value) {
-        let Some(replay) = Self::active() else { return };
-        let State::Pending { op, operands } = &*value.state.lock() else { return };
-        let mut entries = replay.0.lock();
-        let origin =
-            |value: &Value| position(&entries, value).map_or_else(|| Origin::Outside(value.clone()), Origin::Logged);
-        let operands = operands.iter().map(|operand| (origin(&operand.value), operand.layout.clone())).collect();
+    pub(super) fn log(value: &Value) -> Result<()> {
+        let Some(replay) = Self::active() else { return Ok(()) };
+        let (op, operands) = match &*value.state.lock() {
+            State::Pending { op, operands } => (*op, operands.clone()),
+            _ => return Ok(()),
+        };
+        let origin = |(place, operand): (usize, Array)| {
+            if let Some(position) = position(&replay.0.lock(), &operand.value) {
+                return Ok((Origin::Logged(position), operand.layout));
+            }
+            // A table, a base and a shader's input are read beyond their layouts.
+            let is_whole =
+                matches!(op, Op::Custom { .. }) || (place == 0 && (op.overwrites() || matches!(op, Op::Gather { .. })));
+            let kept = if is_whole { operand } else { Self::unlogged(|| operand.unpinned())? };
+            Ok((Origin::Outside(kept.value), kept.layout))
+        };
+        let operands = operands.into_iter().enumerate().map(origin).collect::<Result<_>>()?;
         let (device, faults) = (value.device.clone(), value.faults.clone());
-        entries.push(Entry { id: value.id, device, op: *op, dtype: value.dtype, len: value.len, faults, operands });
+        replay.0.lock().push(Entry { id: value.id, device, op, dtype: value.dtype, len: value.len, faults, operands });
+        Ok(())
     }
 
     /// The log that can make `value` again, and its place among the results of [`Self::run`].
@@ -88,7 +107,8 @@ impl Replay {
                 Origin::Outside(value) => Array { value, layout },
             };
             let operands = operands.into_iter().map(operand).collect();
-            values.push(Value::record_with(&device, op, dtype, len, operands, faults)?);
+            // A backward within the stretch must not add its replay to the log.
+            values.push(Self::unlogged(|| Value::record_with(&device, op, dtype, len, operands, faults))?);
         }
         Ok(values)
     }

@@ -133,8 +133,8 @@ impl Value {
         device.gpu().capacity((len * dtype.size()) as u64)?;
         let value =
             Self::new(device, dtype, len, Bounds::of_op(op, dtype, &operands), faults, State::Pending { op, operands });
-        Replay::log(&value);
         pending::add(&value);
+        Replay::log(&value)?;
         Ok(value)
     }
 

@@ -93,8 +93,7 @@ impl Tensor {
             if (old.shape(), old.dtype(), old.device()) != (new.shape(), new.dtype(), new.device()) {
                 (state.edge, state.gradient) = (None, None);
             }
-            (state.kind, state.storage, state.layout, state.epoch) =
-                (HandleKind::Alias, storage, new.layout, state.epoch.wrapping_add(1));
+            state.repoint(HandleKind::Alias, storage, new.layout);
             Ok(())
         })
     }
@@ -115,20 +114,35 @@ impl Tensor {
     #[track_caller]
     pub fn move_to(tensors: &mut [Self], device: &Device) -> Result<()> {
         as_op("move_to", || {
-            let mut moves = rustc_hash::FxHashMap::default();
+            let mut moving = Vec::new();
             for tensor in tensors.iter() {
                 ensure!(tensor.is_leaf()?, Aliasing, "a tensor with history cannot be moved; copy it with `to_device`");
-                if tensor.device()? != *device && !moves.contains_key(&tensor.id()?) {
-                    let gradient = tensor.grad()?.map(|gradient| gradient.array()?.copied_to(device)).transpose()?;
-                    moves.insert(tensor.id()?, (tensor.cell()?, tensor.array()?.copied_to(device)?, gradient));
+                if tensor.device()? != *device {
+                    moving.push((tensor.storage()?, tensor.id()?, tensor));
                 }
             }
-            for (cell, array, gradient) in moves.into_values() {
+            moving.sort_by_key(|(storage, id, _)| (Arc::as_ptr(storage), *id));
+            moving.dedup_by_key(|(_, id, _)| *id);
+            let mut moves = Vec::new();
+            for sharers in moving.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
+                // Tensors on one storage stay on one.
+                let (first, is_alone) = (sharers[0].2.array()?, sharers.len() == 1);
+                let copy = if is_alone { first } else { Array::whole(first.value) }.copied_to(device)?;
+                let storage = Storage::new(copy.value);
+                for (_, _, tensor) in sharers {
+                    let gradient = tensor.grad()?.map(|gradient| gradient.array()?.copied_to(device)).transpose()?;
+                    let (kind, layout) = if is_alone {
+                        (HandleKind::Owner, copy.layout.clone())
+                    } else {
+                        (HandleKind::Alias, tensor.layout()?)
+                    };
+                    moves.push((tensor.cell()?, kind, storage.clone(), layout, gradient));
+                }
+            }
+            for (cell, kind, storage, layout, gradient) in moves {
                 let mut state = cell.state.lock();
                 state.gradient = gradient.map(|gradient| Box::new(Self::from_array(gradient).into()));
-                (state.kind, state.storage, state.layout) =
-                    (HandleKind::Owner, Storage::new(array.value), array.layout);
-                (state.view, state.epoch) = (None, state.epoch.wrapping_add(1));
+                state.repoint(kind, storage, layout);
             }
             Ok(())
         })

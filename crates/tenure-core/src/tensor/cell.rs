@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tenure_graph::Layout;
 
 use super::registry::{self, Ticket};
-use super::{Storage, View};
+use super::{Era, Storage, View};
 use crate::autograd::{Edge, Gradient};
 use crate::record::Array;
 use crate::{Result, Site};
@@ -40,18 +40,36 @@ pub(crate) struct CellState {
     pub gradient: Option<Box<Gradient>>,
     /// Whether it keeps its gradient although it has history.
     pub retains_grad: bool,
-    /// How often it was pointed at another storage. Views from before that no longer follow it.
-    pub epoch: u32,
+    /// What the views on its present storage share. It is made with the first of them.
+    pub era: Option<Arc<Era>>,
 }
 
 impl CellState {
     pub fn new(storage: Arc<Storage>, layout: Layout) -> Self {
         let kind = HandleKind::Owner;
-        Self { kind, storage, layout, view: None, edge: None, cut: None, gradient: None, retains_grad: false, epoch: 0 }
+        Self {
+            kind,
+            storage,
+            layout,
+            view: None,
+            edge: None,
+            cut: None,
+            gradient: None,
+            retains_grad: false,
+            era: None,
+        }
     }
 
     pub fn array(&self) -> Result<Array> {
         Ok(Array { value: self.storage.contents.lock().readable()?.clone(), layout: self.layout.clone() })
+    }
+
+    /// Points it at other elements. Its views stay on the old storage, with the history that it has now.
+    pub fn repoint(&mut self, kind: HandleKind, storage: Arc<Storage>, layout: Layout) {
+        if let Some(era) = self.era.take() {
+            era.get_or_init(|| self.live_edge().cloned());
+        }
+        (self.kind, self.storage, self.layout, self.view) = (kind, storage, layout, None);
     }
 
     /// The edge of a base, if it requires grad.

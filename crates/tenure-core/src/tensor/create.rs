@@ -13,7 +13,13 @@ impl Tensor {
 
     /// A tensor of this one's device and dtype.
     pub(crate) fn new_full(&self, shape: &[usize], number: f64) -> Result<Self> {
-        Self::filled(&self.device()?, self.dtype()?, shape, number)
+        let dtype = self.dtype()?;
+        ensure!(
+            dtype != DType::I32 || dtype.decode(dtype.encode(number)) == number.trunc(),
+            Argument,
+            "{number} does not fit {dtype}"
+        );
+        Self::filled(&self.device()?, dtype, shape, number)
     }
 
     /// A tensor whose every element is `value`, and whose dtype is that of `value`.

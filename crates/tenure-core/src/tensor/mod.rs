@@ -24,7 +24,7 @@ pub(crate) use storage::Storage;
 pub use strict::{Strict, strict};
 pub use table::{Handle, OwnershipTable, StorageRow};
 use tenure_graph::{DType, Dims, Layout, copy_dims};
-pub(crate) use view::View;
+pub(crate) use view::{Era, View};
 
 use crate::autograd::Edge;
 use crate::record::Array;

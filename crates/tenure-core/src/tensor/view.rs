@@ -1,6 +1,6 @@
 //! Views: tensors on another's storage that follow its history.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tenure_graph::Layout;
 
@@ -9,14 +9,16 @@ use crate::autograd::{Edge, Region, is_grad_enabled};
 use crate::record::check_shape;
 use crate::{Result, as_op};
 
+/// The time that a base spends on one storage. When that ends, this holds the edge that the base then had.
+pub(crate) type Era = OnceLock<Option<Edge>>;
+
 /// A view's tie to the tensor that its chain of views starts from.
 #[derive(Clone)]
 pub(crate) struct View {
     pub base: Arc<Cell>,
     /// Which of the base's elements it shows.
     pub region: Region,
-    /// The base's epoch when the view was made.
-    pub epoch: u32,
+    pub era: Arc<Era>,
     /// False if it was made with grad mode off.
     pub tracked: bool,
     /// Whether backward reads its values as they are then, rather than as they were.
@@ -27,9 +29,9 @@ impl View {
     /// The edge that the view should have, if it is not `current`: the base's history may have changed.
     pub fn renewed_edge(&self, current: Option<&Edge>) -> Option<Option<Edge>> {
         let base = self.base.state.lock();
-        let follows = self.tracked && base.epoch == self.epoch;
-        let stale = current.and_then(Edge::viewed_base) != base.live_edge();
-        (follows && stale).then(|| base.live_edge().map(|edge| Edge::view(edge.clone(), self.region.clone(), None)))
+        let followed = self.era.get().map_or(base.live_edge(), Option::as_ref);
+        let is_stale = self.tracked && current.and_then(Edge::viewed_base) != followed;
+        is_stale.then(|| followed.map(|edge| Edge::view(edge.clone(), self.region.clone(), None)))
     }
 }
 
@@ -44,7 +46,13 @@ impl Tensor {
         let mut view = state.view.clone().unwrap_or_else(|| {
             let frame = state.layout.compacted();
             let region = Region { window: frame.clone(), frame };
-            Box::new(View { base: cell.clone(), region, epoch: state.epoch, tracked: true, unsaved: false })
+            Box::new(View {
+                base: cell.clone(),
+                region,
+                era: state.era.get_or_insert_default().clone(),
+                tracked: true,
+                unsaved: false,
+            })
         });
         view.tracked &= is_grad_enabled();
         // The same elements, as seen from this tensor rather than from the base.

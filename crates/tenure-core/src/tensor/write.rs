@@ -30,28 +30,25 @@ impl Tensor {
         };
         let base = view.as_ref().map_or(cell, |view| &view.base);
         let source_edge = source.edge.filter(|_| storage.dtype.is_float());
-        let mut history = None;
         if is_grad_enabled() {
-            let (old, epoch) = {
-                let state = base.state.lock();
-                (state.live_edge().cloned(), state.epoch)
-            };
+            let state = base.state.lock();
             ensure!(
-                !old.as_ref().is_some_and(|edge| edge.node.is_leaf()),
+                !state.live_edge().is_some_and(|edge| edge.node.is_leaf()),
                 InplaceLeaf,
                 "a leaf that requires grad, or a view of one, cannot be written with grad mode on; use `no_grad` or `detach`"
             );
-            if old.is_some() || source_edge.is_some() {
+            if let Some(view) = view.as_ref().filter(|_| state.live_edge().is_some() || source_edge.is_some()) {
                 ensure!(
-                    view.as_ref().is_none_or(|view| view.tracked && view.epoch == epoch),
+                    view.tracked && view.era.get().is_none(),
                     Aliasing,
                     "this view was made with grad mode off, or before `set_data` on its base, so a write to it can have no \
                      history; make the view again"
                 );
-                history = match view.as_ref().map(|view| view.region.clone()) {
-                    None if continues => source_edge,
-                    region => Some(Edge::replaced(old, region, source_edge, &layout.shape)),
-                };
+                ensure!(
+                    !state.layout.may_repeat(),
+                    Overlap,
+                    "elements of this view's base overlap in memory, so a write to it can have no history"
+                );
             }
         }
 
@@ -59,9 +56,15 @@ impl Tensor {
         let own_faults = storage.contents.lock().value.faults.clone();
         source.array.value.faults.without(&own_faults).check()?;
         self.overwrite(&source.array)?;
+        // The old history is read and replaced under one lock, since another thread may write another view meanwhile.
         let mut state = base.state.lock();
         state.cut = state.cut.or(source.cut);
-        if history.is_some() {
+        let old = state.live_edge().cloned();
+        if is_grad_enabled() && (old.is_some() || source_edge.is_some()) {
+            let history = match view.as_ref().map(|view| view.region.clone()) {
+                None if continues => source_edge,
+                region => Some(Edge::replaced(old, region, source_edge, &layout.shape)),
+            };
             base.set_edge(&mut state, history);
         }
         Ok(())

@@ -70,8 +70,9 @@ impl<const DECOUPLED: bool> Algorithm for AdamOptions<DECOUPLED> {
 
     fn apply(&self, shared: &Shared, mut step: Step) -> Result<()> {
         let gradient = step.gradient(shared.weight_decay.as_ref().filter(|_| !DECOUPLED))?;
-        let mean = step.keep(0, step.state[0].lerp(&gradient, &shared.blends[0]))?;
-        let mut mean_square = step.keep(1, step.state[1].lerp(gradient.square(), &shared.blends[1]))?;
+        let blend = |old: &Tensor, new: Tensor, share: &Tensor| old.add_scaled(new - old, share);
+        let mean = step.keep(0, blend(&step.state[0], gradient.share(), &shared.blends[0]))?;
+        let mut mean_square = step.keep(1, blend(&step.state[1], gradient.square(), &shared.blends[1]))?;
         if self.amsgrad {
             mean_square = step.keep(2, step.state[2].maximum(mean_square))?;
         }
