@@ -1,12 +1,9 @@
 // Scatters with no atomics. Each destination element has one owning thread, which applies its sources in order, so
 // repeated indices give the same bits on every run. The parts of a line share out its index values.
 
-@compute @workgroup_size({{ threads }})
-fn main(thread: Thread) {
-    let item = unfold(thread.group, thread.grid) * {{ threads }}u + thread.index;
-    let outer = item % {{ outer }};
-    let part = item / {{ outer }};
-    if part >= {{ parts }} { return; }
+{% include "line_parts.wgsl" %}
+
+fn walk(outer: u32, part: u32) {
     {{ before }}
     for (var along = {{ first }}; along < {{ end }}; along++) {
         {{ index_code }}

@@ -14,6 +14,7 @@ templates![
     "kernel.wgsl",
     "map.wgsl",
     "reduce.wgsl",
+    "line_parts.wgsl",
     "scan.wgsl",
     "scatter.wgsl",
     "matmul.wgsl",

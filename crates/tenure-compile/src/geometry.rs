@@ -111,7 +111,8 @@ impl Tile {
     pub fn choose(target: &Target, domain: &Domain) -> (Self, Split) {
         let (rows, columns, along) =
             (domain.extent(Role::Row), domain.extent(Role::Column), domain.extent(Role::Along));
-        // Short parts round less, but each needs room for a whole result. The longer still keep lavapipe's loops in bounds.
+        // Short parts round less, but each needs room for a whole result. The longer still keep lavapipe's loops in
+        // bounds.
         let mut longest =
             if domain.folded().numel() * along.div_ceil(8192) <= MAX_PARTIAL_SUMS { 8192 } else { 1 << 17 };
         let tile = match target.class {

@@ -141,8 +141,8 @@ impl<'a> Statements<'a> {
     }
 
     /// A zero that the driver cannot see through, for a float that is computed and then folded into an extreme.
-    /// In `x * s - peak`, a fused multiply-add would skip the rounding that the peak went through, and a softmax of large
-    /// numbers would overflow.
+    /// In `x * s - peak`, a fused multiply-add would skip the rounding that the peak went through, and a softmax of
+    /// large numbers would overflow.
     fn opaque_zero(&self, term: usize) -> Option<String> {
         let terms = &self.section.terms;
         let has_extreme =

@@ -161,7 +161,8 @@ impl Kernel {
         let source = code.value(section.results[0], 0);
         let load = std::mem::take(&mut code.body);
         code.store(&section.stores);
-        context! { source, scalar => scalar(code.dtype(section.results[0])), code => load, store => code.body, before => code.before }
+        let scalar = scalar(code.dtype(section.results[0]));
+        context! { source, scalar, code => load, store => code.body, before => code.before }
     }
 
     fn scatter(&self, section: &Section) -> Value {

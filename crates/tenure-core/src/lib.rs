@@ -1,8 +1,8 @@
 //! Tensors, the ownership table, the recorder and autograd. Programs use these through the `tenure` crate.
 //!
-//! Three things are kept apart. A *value* (`record`) never changes. A *storage* (`tensor`) points at a new value on each
-//! write. A [`Tensor`] is a handle on a storage, a layout and a place in the autograd graph (`autograd`), whose nodes
-//! save values and never storages.
+//! Three things are kept apart. A *value* (`record`) never changes. A *storage* (`tensor`) points at a new value on
+//! each write. A [`Tensor`] is a handle on a storage, a layout and a place in the autograd graph (`autograd`), whose
+//! nodes save values and never storages.
 
 #[macro_use]
 mod error;

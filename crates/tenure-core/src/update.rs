@@ -60,7 +60,8 @@ impl Update {
         })
     }
 
-    /// Has `scale` times its gradient added to `tensor`. For an embedding this touches only the rows that were looked up.
+    /// Has `scale` times its gradient added to `tensor`. For an embedding this touches only the rows that were looked
+    /// up.
     #[track_caller]
     pub fn add_gradient(&mut self, tensor: &Tensor, scale: &Tensor) -> Result<()> {
         as_op("update", || {

@@ -5,7 +5,8 @@ use quote::quote;
 use syn::ext::IdentExt;
 use syn::{Data, DeriveInput, Field, Member, parse_macro_input, parse_quote};
 
-/// Implements `Module` for a struct by visiting its fields, which name the parameters as in PyTorch: `encoder.0.weight`.
+/// Implements `Module` for a struct by visiting its fields, which name the parameters as in PyTorch:
+/// `encoder.0.weight`.
 ///
 /// Every field must be a `Module`, so that no parameter is left out by mistake. Numbers, bools and strings are modules
 /// with nothing in them; mark any other field that holds no parameter `#[module(skip)]`.

@@ -75,7 +75,8 @@ struct Idle {
 
 #[derive(Default)]
 struct State {
-    /// By capacity, then by id. Taking the lowest id gives a repeated step the same buffers, and so the same bind groups.
+    /// By capacity, then by id. Taking the lowest id gives a repeated step the same buffers, and so the same bind
+    /// groups.
     idle: FxHashMap<u64, BTreeMap<u64, Idle>>,
     /// Buffers that are gone, but that cached bind groups may still keep alive.
     retired: Vec<u64>,

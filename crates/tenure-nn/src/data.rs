@@ -27,7 +27,8 @@ macro_rules! tuple_samples {
         impl<$($type: Samples),*> Samples for ($($type,)*) {
             fn count(&self) -> Result<(usize, Device)> {
                 let parts = [$(self.$field.count()?),*];
-                ensure!(parts.iter().all(|part| part.0 == parts[0].0), Shape, "the parts have different numbers of samples: {:?}", parts.map(|part| part.0));
+                let counts = parts.each_ref().map(|part| part.0);
+                ensure!(counts.iter().all(|&count| count == counts[0]), Shape, "the parts have {counts:?} samples");
                 ensure!(parts.iter().all(|part| part.1 == parts[0].1), Device, "the parts are on different devices");
                 Ok(parts[0].clone())
             }

@@ -1,4 +1,5 @@
-//! Layers with PyTorch's parameter names, layouts and initialisers. Weights are drawn from the thread's default generator.
+//! Layers with PyTorch's parameter names, layouts and initialisers. Weights are drawn from the thread's default
+//! generator.
 
 use tenure_core::{Device, Tensor, as_op};
 

@@ -29,6 +29,9 @@ fn main() -> anyhow::Result<ExitCode> {
         outcome.failures.iter().for_each(|failure| println!("FAILED {failure}"));
         (passed, failed) = (passed + outcome.passed, failed + outcome.failures.len());
     }
+    if passed + failed == 0 {
+        println!("the files have no case to run");
+    }
     println!("{passed} passed, {failed} failed");
     Ok(if failed == 0 && passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

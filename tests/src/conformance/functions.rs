@@ -44,8 +44,8 @@ macro_rules! methods {
 }
 
 fn elementwise(op: &str, x: &Tensor, a: &Arguments) -> Result<Option<Tensor>> {
-    methods!(op, x, (), neg abs sign floor ceil round isnan isinf logical_not relu square sqrt rsqrt reciprocal hardswish);
-    methods!(op, x, (), exp expm1 log log2 log1p tanh erf sigmoid silu logsigmoid sin cos);
+    methods!(op, x, (), neg abs sign floor ceil round isnan isinf logical_not relu square sqrt rsqrt);
+    methods!(op, x, (), reciprocal hardswish exp expm1 log log2 log1p tanh erf sigmoid silu logsigmoid sin cos);
     methods!(op, x, (a.tensor("other")?), maximum minimum eq ne lt le gt ge logical_and logical_or logical_xor);
     methods!(op, x, (a.tensor("other")?), atan2 floor_divide remainder matmul);
     Ok(Some(match op {

@@ -64,7 +64,8 @@ fn case(op: &str, wanted: f32) -> String {
         {"op": "tensor", "args": {"shape": [], "dtype": "f32", "values": [2], "requires_grad": false}, "out": ["x"]},
         {"op": op, "args": {"input": "x"}, "out": ["y"]},
         {"op": "expect", "out": [], "args":
-            {"tensor": "y", "shape": [], "dtype": "f32", "values": [wanted], "rtol": 0, "atol": 0, "requires_grad": null, "is_leaf": null}},
+            {"tensor": "y", "shape": [], "dtype": "f32", "values": [wanted], "rtol": 0, "atol": 0,
+             "requires_grad": null, "is_leaf": null}},
     ]);
     serde_json::json!({"name": op, "steps": steps}).to_string()
 }

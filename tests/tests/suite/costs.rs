@@ -20,7 +20,8 @@ fn cost<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<Stats> {
     macro_rules! subtract {
         ($($count:ident)*) => { $(after.$count -= before.$count;)* };
     }
-    subtract!(submits dispatches workgroups plans_built pipelines_created bind_groups_created buffers_created buffers_taken);
+    subtract!(submits dispatches workgroups plans_built);
+    subtract!(pipelines_created bind_groups_created buffers_created buffers_taken);
     Ok(after)
 }
 

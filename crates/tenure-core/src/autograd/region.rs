@@ -80,7 +80,8 @@ impl Region {
 }
 
 impl Edge {
-    /// The history of `old` after a write of `new`, to `region` or to all of it. What is overwritten passes nothing back.
+    /// The history of `old` after a write of `new`, to `region` or to all of it. What is overwritten passes nothing
+    /// back.
     pub fn replaced(old: Option<Self>, region: Option<Region>, new: Option<Self>, written: &[usize]) -> Self {
         let shape = region.as_ref().map_or(written, |region| &region.frame.shape).to_vec();
         let rule = move |backward: &Backward| -> Result<Contributions> {

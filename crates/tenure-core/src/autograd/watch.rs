@@ -64,10 +64,13 @@ impl Tensor {
         self.edge()?.ok_or_else(|| match self.cell().map(|cell| cell.state.lock().cut) {
             Ok(Some(cut)) => error!(
                 NoHistory,
-                "the tensor has no history, because a device copy never has any: it ends at {cut}. Call `requires_grad_` on \
-                 the copy to train it there"
+                "the tensor has no history, because a device copy never has any: it ends at {cut}. Call \
+                 `requires_grad_` on the copy to train it there"
             ),
-            _ => error!(NoHistory, "the tensor does not require grad: nothing that it was computed from does, or grad mode was off"),
+            _ => error!(
+                NoHistory,
+                "the tensor does not require grad: nothing that it was computed from does, or grad mode was off"
+            ),
         })
     }
 

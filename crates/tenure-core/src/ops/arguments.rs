@@ -160,7 +160,8 @@ macro_rules! tuple_ints {
     )*};
 }
 
-tuple_ints!(() (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5));
+tuple_ints!(() (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
+tuple_ints!((A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5));
 
 /// A dim among `rank`, counted from the end if negative. With no dims, 0 and -1 are accepted.
 pub(crate) fn wrap_dim(dim: isize, rank: usize) -> Result<usize> {

@@ -3,7 +3,7 @@
 use tenure_graph::{DType, Pointwise};
 
 use super::{Operand, Source, promote};
-use crate::autograd::{Backward, Input, Uses};
+use crate::autograd::{Input, Uses};
 use crate::record::Array;
 use crate::{Result, Tensor, as_op};
 
@@ -57,12 +57,14 @@ fn floored(op: Pointwise, inputs: &[Input]) -> Result<Array> {
     result.failing_if(&is_zero, error!(Argument, "an integer was divided by zero"))
 }
 
-/// The gradient of a maximum or minimum: all to the input that wins, and half to each in a tie.
-fn winner_rule(loses: fn(&Tensor, &Tensor) -> Tensor) -> impl Fn(&Backward, usize) -> Tensor {
-    move |b, input| {
+/// A maximum or minimum. Its gradient goes to the input that wins, and half to each in a tie.
+fn winner(op: Pointwise, a: Source, b: Source) -> Result<Tensor> {
+    let inputs = promote([a, b], DType::Bool)?;
+    Tensor::derived(apply(op, &inputs)?, inputs, Uses::INPUTS, move |b, input| {
         let (own, other) = (b.input(input), b.input(1 - input));
-        own.eq(other).choose(b.grad() * 0.5, b.grad()).masked_fill(&loses(own, other), 0.0)
-    }
+        let loses = if op == Pointwise::Maximum { own.lt(other) } else { own.gt(other) };
+        own.eq(other).choose(b.grad() * 0.5, b.grad()).masked_fill(&loses, 0.0)
+    })
 }
 
 impl Tensor {
@@ -102,29 +104,13 @@ impl Tensor {
     /// The greater of each pair, or NaN if either is.
     #[track_caller]
     pub fn maximum(&self, other: impl Operand) -> Self {
-        Self::op("maximum", || {
-            let inputs = promote([self.source(), other.source()], DType::Bool)?;
-            Self::derived(
-                apply(Pointwise::Maximum, &inputs)?,
-                inputs,
-                Uses::INPUTS,
-                winner_rule(|own, other| own.lt(other)),
-            )
-        })
+        Self::op("maximum", || winner(Pointwise::Maximum, self.source(), other.source()))
     }
 
     /// The lesser of each pair, or NaN if either is.
     #[track_caller]
     pub fn minimum(&self, other: impl Operand) -> Self {
-        Self::op("minimum", || {
-            let inputs = promote([self.source(), other.source()], DType::Bool)?;
-            Self::derived(
-                apply(Pointwise::Minimum, &inputs)?,
-                inputs,
-                Uses::INPUTS,
-                winner_rule(|own, other| own.gt(other)),
-            )
-        })
+        Self::op("minimum", || winner(Pointwise::Minimum, self.source(), other.source()))
     }
 
     /// Each element brought within `min` and `max`, either of which may be `None`.

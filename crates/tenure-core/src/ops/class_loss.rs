@@ -1,4 +1,5 @@
-//! Losses of classifiers. Scores have shape `[classes]` or `[batch, classes, ..]`, and targets the same without classes.
+//! Losses of classifiers. Scores have shape `[classes]` or `[batch, classes, ..]`, and targets the same without
+//! classes.
 
 use tenure_graph::{DType, Dims};
 
@@ -180,8 +181,8 @@ impl Tensor {
         })
     }
 
-    /// The hinge loss of these scores: by how much each wrong class is within the margin of the right one, averaged over
-    /// all classes.
+    /// The hinge loss of these scores: by how much each wrong class is within the margin of the right one, averaged
+    /// over all classes.
     #[track_caller]
     pub fn multi_margin_loss<'a>(&self, target: &Self, options: impl Into<MultiMargin<'a>>) -> Self {
         Self::op("multi_margin_loss", || {

@@ -23,7 +23,8 @@ fn labels(term: &str, spare: impl FnOnce(usize) -> usize) -> Result<Vec<Label>> 
     Ok(before.chars().map(Label::Letter).chain(ellipsis).chain(after.chars().map(Label::Letter)).collect())
 }
 
-/// A view of `operand` with one dim for each of `all`: its diagonal where a label repeats, and size 1 where it has none.
+/// A view of `operand` with one dim for each of `all`: its diagonal where a label repeats, and size 1 where it has
+/// none.
 fn aligned(operand: &Tensor, own: &[Label], all: &[Label]) -> Result<Tensor> {
     let shape = operand.dims()?;
     let dims_of = |label: Label| (0..own.len()).filter(move |&dim| own[dim] == label);

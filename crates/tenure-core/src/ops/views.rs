@@ -59,7 +59,8 @@ impl Tensor {
         ensure!(
             !input.is_read_in_backward(),
             Aliasing,
-            "this op would copy a tensor from `current_in_backward`, and backward would read the copy; give it a layout that needs none"
+            "this op would copy a tensor from `current_in_backward`, and backward would read the copy; give it \
+             a layout that needs none"
         );
         let copy = input.array.row_major()?.with_layout(Layout::contiguous(shape));
         Self::derived(copy, [input], Uses::NOTHING, |b, _| b.grad().reshape(b.shape(0)))

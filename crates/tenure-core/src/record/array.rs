@@ -1,6 +1,7 @@
 //! A value seen through a layout, and the primitives on such arrays. Nothing here knows of storages or gradients.
 //!
-//! A primitive walks its domain in the order in which its operands lie in memory, and its result lies in that order too.
+//! A primitive walks its domain in the order in which its operands lie in memory, and its result lies in that order
+//! too.
 
 use smallvec::smallvec;
 use tenure_graph::{AxisSet, DType, Dims, Layout, MAX_ELEMENTS, MAX_RANK, Op, Pointwise, Reduction};
@@ -154,8 +155,8 @@ impl Array {
         self.packed(&self.layout.compacted())
     }
 
-    /// These elements, copied out if they are a small part of their value. Holding all of a buffer that is written piece
-    /// by piece, as in `buffer[t] = f(buffer[t - 1])`, would make every write copy it.
+    /// These elements, copied out if they are a small part of their value. Holding all of a buffer that is written
+    /// piece by piece, as in `buffer[t] = f(buffer[t - 1])`, would make every write copy it.
     pub fn unpinned(&self) -> Result<Self> {
         let shape = self.layout.dims().map(|(size, stride)| if stride == 0 { size.min(1) } else { size }).collect();
         let once = self.with_layout(Layout { shape, ..self.layout.clone() });
@@ -253,8 +254,8 @@ impl Array {
         })
     }
 
-    /// A scatter visits its indices in turn. For many indices into a small table, that is slow and rounds badly, so each
-    /// part of them gets a table of its own, and the tables are summed.
+    /// A scatter visits its indices in turn. For many indices into a small table, that is slow and rounds badly, so
+    /// each part of them gets a table of its own, and the tables are summed.
     fn scatter_in_parts(&self, dim: usize, index: &Self, source: &Self, parts: usize) -> Result<Self> {
         let (length, left_over) = (index.shape()[dim] / parts, index.shape()[dim] % parts);
         let cut = |array: &Self| {

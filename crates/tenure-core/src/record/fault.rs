@@ -1,7 +1,7 @@
 //! Mistakes that only the device can see, such as an index out of range.
 //!
-//! A check is an ordinary pending value, a flag. Every value carries the checks that it depends on, and reading it reads
-//! their flags too. Kernels clamp their indices, so a fault spoils no memory in the meantime.
+//! A check is an ordinary pending value, a flag. Every value carries the checks that it depends on, and reading it
+//! reads their flags too. Kernels clamp their indices, so a fault spoils no memory in the meantime.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -14,8 +14,8 @@ use crate::{Result, Site, as_op};
 
 /// The buffer of a tensor's storage, for reading. Its contents stay as they are, whatever is written to the tensor.
 ///
-/// Element `[i, j]` is word `offset() + i * strides()[0] + j * strides()[1]`; a bool is a word that is 0 or 1. The buffer
-/// may be longer than the storage, and has the usages `STORAGE`, `COPY_SRC` and `COPY_DST`.
+/// Element `[i, j]` is word `offset() + i * strides()[0] + j * strides()[1]`; a bool is a word that is 0 or 1. The
+/// buffer may be longer than the storage, and has the usages `STORAGE`, `COPY_SRC` and `COPY_DST`.
 pub struct Lease {
     /// Holding the value keeps a write lease from taking the same buffer.
     value: Value,

@@ -19,8 +19,9 @@ impl Tensor {
         strict::check_write(self.cell()?)
     }
 
-    /// Replaces the elements with `source`, broadcast. With grad mode on, the base's history becomes that of a base with
-    /// these elements replaced. `continues` says that the source was computed from this tensor, and has its history.
+    /// Replaces the elements with `source`, broadcast. With grad mode on, the base's history becomes that of a base
+    /// with these elements replaced. `continues` says that the source was computed from this tensor, and has its
+    /// history.
     pub(crate) fn assign(&mut self, source: Input, continues: bool) -> Result<()> {
         self.check_writable()?;
         let cell = self.cell()?;
@@ -35,14 +36,15 @@ impl Tensor {
             ensure!(
                 !state.live_edge().is_some_and(|edge| edge.node.is_leaf()),
                 InplaceLeaf,
-                "a leaf that requires grad, or a view of one, cannot be written with grad mode on; use `no_grad` or `detach`"
+                "a leaf that requires grad, or a view of one, cannot be written with grad mode on; use \
+                 `no_grad` or `detach`"
             );
             if let Some(view) = view.as_ref().filter(|_| state.live_edge().is_some() || source_edge.is_some()) {
                 ensure!(
                     view.tracked && view.era.get().is_none(),
                     Aliasing,
-                    "this view was made with grad mode off, or before `set_data` on its base, so a write to it can have no \
-                     history; make the view again"
+                    "this view was made with grad mode off, or before `set_data` on its base, so a write to it \
+                     can have no history; make the view again"
                 );
                 ensure!(
                     !state.layout.may_repeat(),
