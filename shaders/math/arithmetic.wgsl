@@ -14,6 +14,20 @@ fn is_finite(x: f32) -> bool { return magnitude(x) < 0x7f800000u; }
 fn unordered(a: f32, b: f32) -> bool { return max(magnitude(a), magnitude(b)) > 0x7f800000u; }
 fn keep_nan(x: f32, result: f32) -> f32 { return select(result, x, is_nan(x)); }
 
+// Both of these give `bits`. `size` is a parameter from 1 to 2^31 - 1, which the driver cannot know.
+//
+// In `x * s - peak`, a fused multiply-add would skip the rounding that the peak went through, and a softmax of large
+// numbers would overflow.
+fn force_rounding(bits: u32, size: u32) -> u32 { return bits ^ (size >> 31u); }
+
+// Mesa 22.3 follows every path from an address back to the parameters, which for a random index takes for ever.
+// It stops at a loop.
+fn hide_origin(bits: u32, size: u32) -> u32 {
+    var result = 0u;
+    for (var rest = size; rest > 0u; rest >>= 31u) { result = bits; }
+    return result;
+}
+
 fn f32_to_i32(x: f32) -> i32 { return i32(x); }
 fn f32_to_bool(x: f32) -> i32 { return i32(magnitude(x) != 0u); }
 fn i32_to_f32(x: i32) -> f32 { return f32(x); }

@@ -9,11 +9,19 @@ fn high_product(a: u32, b: u32) -> u32 {
     return (a >> 16u) * (b >> 16u) + (first >> 16u) + (second >> 16u);
 }
 
-// 32 binary digits of 1 / (2 pi), from the digit `start - 63` places after the point.
+// Word `index - 2` of the binary digits of 1 / (2 pi). An array would take lavapipe many times as long to compile.
+fn turn_word(index: u32) -> u32 {
+    return 0u
+{% for word in ["28be60db", "9391054a", "7f09d5f4", "7d4d3770", "36d8a566", "4f10e410", "7f9458ea"] %}
+        | select(0u, 0x{{ word }}u, index == {{ loop.index + 1 }}u)
+{% endfor %}
+    ;
+}
+
+// 32 of those digits, from the one `start - 63` places after the point.
 fn turn_digits(start: u32) -> u32 {
-    var digits = array(0u, 0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u, 0x7f9458eau);
     let shift = start % 32u;
-    return (digits[start / 32u] << shift) | (digits[start / 32u + 1u] >> 1u >> (31u - shift));
+    return (turn_word(start / 32u) << shift) | (turn_word(start / 32u + 1u) >> 1u >> (31u - shift));
 }
 
 // sin(|x| + quarters * pi / 2). The whole turns are removed in integers, so that any x keeps its precision.

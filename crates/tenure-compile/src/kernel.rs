@@ -163,6 +163,10 @@ impl Roles {
         Self(roles.into_iter().fold(0, |set, role| set | 1 << role as u8))
     }
 
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
     pub fn contains(self, role: Role) -> bool {
         self.0 >> role as u8 & 1 == 1
     }

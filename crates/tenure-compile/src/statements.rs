@@ -8,7 +8,7 @@ use std::fmt::Write;
 use tenure_graph::{DType, Pointwise, Reduction};
 
 use crate::domain::Role;
-use crate::kernel::{Kernel, Roles, Section, Store, Stride, Term, WordId};
+use crate::kernel::{Family, Kernel, Roles, Section, Store, Stride, Term, WordId};
 
 pub(crate) fn word(id: WordId) -> String {
     format!("p.w{id}")
@@ -132,23 +132,35 @@ impl<'a> Statements<'a> {
         };
         for lane in 0..self.lanes_of(self.roles[term]) {
             let expression = if whole { format!("t{term}[{lane}]") } else { self.expression(term, lane) };
-            let _ = match self.opaque_zero(term) {
-                Some(zero) => writeln!(code, "let t{term}_{lane} = from_bits(bitcast<u32>({expression}) ^ {zero});"),
-                None => writeln!(code, "let t{term}_{lane} = {expression};"),
-            };
+            let _ = writeln!(code, "let t{term}_{lane} = {};", self.shielded(term, expression));
         }
         *if self.roles[term].contains(self.looping) { &mut self.body } else { &mut self.before } += &code;
     }
 
-    /// A zero that the driver cannot see through, for a float that is computed and then folded into an extreme.
-    /// In `x * s - peak`, a fused multiply-add would skip the rounding that the peak went through, and a softmax of
-    /// large numbers would overflow.
-    fn opaque_zero(&self, term: usize) -> Option<String> {
-        let terms = &self.section.terms;
-        let has_extreme =
-            [Reduction::Max, Reduction::Min].iter().any(|&fold| terms.contains(&Term::Fold { fold, source: term }));
-        let is_computed_float = matches!(terms[term], Term::Apply { dtype, .. } if dtype.is_float());
-        (has_extreme && is_computed_float).then(|| format!("({} >> 31u)", word(self.section.sizes[0].1)))
+    /// The expression of a term, hidden from the driver's optimiser where that is known to do harm.
+    fn shielded(&self, term: usize, expression: String) -> String {
+        let (terms, size) = (&self.section.terms, word(self.section.sizes[0].1));
+        let Term::Apply { dtype, .. } = terms[term] else { return expression };
+        let is_folded = |fold| terms.contains(&Term::Fold { fold, source: term });
+        let shield = if self.roles[term].is_empty() && self.feeds_index(term) {
+            "hide_origin"
+        } else if dtype.is_float() && (is_folded(Reduction::Max) || is_folded(Reduction::Min)) {
+            "force_rounding"
+        } else {
+            return expression;
+        };
+        format!("bitcast<{}>({shield}(bitcast<u32>({expression}), {size}))", scalar(dtype))
+    }
+
+    /// Whether the position of some load or store depends on `term`.
+    fn feeds_index(&self, term: usize) -> bool {
+        let mut depends = vec![false; self.section.terms.len()];
+        for (id, other) in self.section.terms.iter().enumerate() {
+            depends[id] = id == term || other.arguments().iter().any(|&argument| depends[argument]);
+        }
+        let gathers = |other: &Term| matches!(*other, Term::Gather { index, .. } if depends[index]);
+        let scatters = matches!(self.kernel.family, Family::Scatter { .. }) && depends[self.section.results[0]];
+        scatters || self.section.terms.iter().any(gathers)
     }
 
     fn position(&mut self, term: usize, lane: usize) -> String {

@@ -63,3 +63,15 @@ fn dropout_keeps_the_mean_and_its_gradient_follows_the_mask() -> Result<()> {
     assert_eq!(values(&dropout.forward(&x))?, values(&x)?);
     Ok(())
 }
+
+/// Mesa 22.3 never finished compiling a kernel whose address came from a random number of its own making.
+#[test]
+fn one_random_index_can_be_drawn_and_used_in_the_same_kernel() -> Result<()> {
+    let device = device();
+    let table = Tensor::arange(17, &device).unsqueeze(1).repeat([1, 8]);
+    let draw = || Generator::new(3).randint(0..17, [1], &device);
+    let index = values(&draw())?[0];
+    assert_eq!(values(&table.index_select(0, &draw()))?, [index; 8]);
+    assert_eq!(values(&table.zeros_like().index_add(0, &draw(), &table.narrow(0, 1, 1)).argmax(0, false))?, [index; 8]);
+    Ok(())
+}
