@@ -94,24 +94,29 @@ impl Graph {
         self.last_slots.clear();
     }
 
-    /// Appends a node. The layouts of its operands all have one shape, the domain; their offsets go to `arguments`.
+    /// Appends a node. The layouts of its operands all have one shape, the domain, or have no dims and are repeated
+    /// over it. Their offsets go to `arguments`.
     pub fn push<'a>(
         &mut self,
         (op, dtype, len): (Op, DType, usize),
         held: bool,
-        operands: impl IntoIterator<Item = (usize, &'a Layout)>,
+        operands: impl IntoIterator<Item = (usize, &'a Layout), IntoIter: Clone>,
         arguments: &mut Arguments,
     ) {
+        let operands = operands.into_iter();
         let mut node = Node { op, dtype, len: len as u32, held, rank: 0, arity: 0, start: self.words.len() as u32 };
+        let domain =
+            operands.clone().map(|(_, layout)| &layout.shape[..]).find(|shape| !shape.is_empty()).unwrap_or(&[]);
+        node.rank = domain.len() as u8;
+        self.words.extend(domain.iter().map(|&size| size as u32));
         for (source, layout) in operands {
-            if node.arity == 0 {
-                node.rank = layout.rank() as u8;
-                self.words.extend(layout.shape.iter().map(|&size| size as u32));
-            }
             node.arity += 1;
             let offset = self.encode_offset(source, layout.offset as u32, arguments);
             self.words.extend([source as u32, offset]);
-            self.words.extend(layout.dims().map(|(size, stride)| if size == 1 { 0 } else { stride as u32 }));
+            let stride = |(dim, &size): (usize, &usize)| {
+                layout.strides.get(dim).filter(|_| size > 1).map_or(0, |&stride| stride as u32)
+            };
+            self.words.extend(domain.iter().enumerate().map(stride));
         }
         self.nodes.push(node);
         self.last_slots.push(None);

@@ -19,7 +19,7 @@ pub(crate) struct Region {
 impl Region {
     /// These elements of `whole`.
     pub fn of(&self, whole: &Array) -> Result<Array> {
-        Ok(Array { value: whole.packed(&self.frame)?.value, layout: self.window.clone() })
+        Ok(Array { value: whole.packed(&self.frame)?.value, layout: self.window.clone().into() })
     }
 
     fn with_window(&self, window: Layout) -> Self {
@@ -36,7 +36,7 @@ impl Region {
     /// `whole` with these elements replaced. The window must not repeat any.
     fn replace(&self, whole: &Tensor, part: &Tensor) -> Result<Tensor> {
         let (whole, part) = (Input::of(whole)?, Input::of(part)?);
-        let array = Array { value: self.of(&whole.array)?.written(&part.array)?, layout: self.frame.clone() };
+        let array = Array { value: self.of(&whole.array)?.written(&part.array)?, layout: self.frame.clone().into() };
         let has_history = whole.edge.is_some() || part.edge.is_some();
         let edge = has_history.then(|| Edge::replaced(whole.edge, Some(self.clone()), part.edge, &self.window.shape));
         Ok(Tensor::with_history(array, edge))
@@ -55,7 +55,7 @@ impl Region {
         }
         if window.numel() == self.frame.numel() {
             let (input, region) = (Input::of(part)?, self.clone());
-            let array = Array { value: input.array.packed(window)?.value, layout: self.frame.clone() };
+            let array = Array { value: input.array.packed(window)?.value, layout: self.frame.clone().into() };
             let whole =
                 Tensor::derived(array, [input], Uses::NOTHING, move |backward, _| region.read(backward.grad()))?;
             return Ok(total.map_or(whole.share(), |total| total + whole));

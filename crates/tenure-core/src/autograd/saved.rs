@@ -21,7 +21,7 @@ pub(crate) struct Provenance {
 #[derive(Clone)]
 pub(crate) struct Current {
     pub storage: Arc<Storage>,
-    pub layout: Layout,
+    pub layout: Arc<Layout>,
     /// Weak, since the base's history may come to hold this.
     pub base: Weak<Cell>,
     pub region: Region,
@@ -31,7 +31,7 @@ pub(crate) struct Current {
 enum Kept {
     Array(Array),
     Current(Box<Current>),
-    Replayed { replay: Arc<Replay>, position: usize, layout: Layout },
+    Replayed { replay: Arc<Replay>, position: usize, layout: Arc<Layout> },
 }
 
 #[derive(Clone)]

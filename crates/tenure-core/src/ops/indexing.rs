@@ -24,13 +24,12 @@ impl Tensor {
 
     /// This vector along `dim` of `shape`, repeated along the others.
     fn along(&self, dim: usize, shape: &[usize]) -> Result<Self> {
-        let mut array = self.array()?;
-        let step = array.layout.strides[0];
-        array.layout = Layout::from_dims(
-            shape.iter().enumerate().map(|(other, &size)| (size, if other == dim { step } else { 0 })),
-            array.layout.offset,
-        );
-        Ok(Self::from_array(array))
+        let array = self.array()?;
+        let dims = shape
+            .iter()
+            .enumerate()
+            .map(|(other, &size)| (size, if other == dim { array.layout.strides[0] } else { 0 }));
+        Ok(Self::from_array(array.with_layout(Layout::from_dims(dims, array.layout.offset))))
     }
 
     /// Indexing treats a tensor with no dims as a vector of one element.

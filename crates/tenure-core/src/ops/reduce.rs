@@ -38,8 +38,10 @@ impl Folding {
     fn apply(&self, array: &Array, fold: Fold) -> Result<Array> {
         let mut result = array.reduce(fold, self.axes)?;
         if !self.keepdim {
-            result.layout =
-                result.layout.permute(&(0..self.shape.len()).filter(|&dim| !self.axes.contains(dim)).collect::<Dims>());
+            result.layout = result
+                .layout
+                .permute(&(0..self.shape.len()).filter(|&dim| !self.axes.contains(dim)).collect::<Dims>())
+                .into();
         }
         Ok(result)
     }
@@ -105,7 +107,7 @@ impl Tensor {
         let mut sum = input
             .array
             .reduce(Fold::Sum, (0..own.len()).filter(|&dim| dim < added || shape[dim - added] != own[dim]).collect())?;
-        sum.layout = sum.layout.permute(&(added..own.len()).collect::<Dims>());
+        sum.layout = sum.layout.permute(&(added..own.len()).collect::<Dims>()).into();
         Self::derived(sum, [input], Uses::NOTHING, |b, _| b.grad().expand(b.shape(0)))
     }
 

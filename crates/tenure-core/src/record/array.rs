@@ -3,6 +3,8 @@
 //! A primitive walks its domain in the order in which its operands lie in memory, and its result lies in that order
 //! too.
 
+use std::sync::Arc;
+
 use smallvec::smallvec;
 use tenure_graph::{AxisSet, DType, Dims, Layout, MAX_ELEMENTS, MAX_RANK, Op, Pointwise, Reduction};
 
@@ -42,7 +44,8 @@ pub(crate) fn broadcast_shapes<'a>(shapes: impl Iterator<Item = &'a [usize]> + C
 #[derive(Clone)]
 pub(crate) struct Array {
     pub value: Value,
-    pub layout: Layout,
+    /// Shared, since most ops hand a layout on unchanged and copying one is much of what recording costs.
+    pub layout: Arc<Layout>,
 }
 
 /// The dims of `layout` from outermost to innermost in memory, or `None` if that is their own order.
@@ -52,18 +55,19 @@ fn memory_order(layout: &Layout) -> Option<Dims> {
 
 fn in_order(mut operands: Operands, order: Option<&[usize]>) -> Operands {
     if let Some(order) = order {
-        operands.iter_mut().for_each(|operand| operand.layout = operand.layout.permute(order));
+        let with_dims = operands.iter_mut().filter(|operand| operand.layout.rank() > 0);
+        with_dims.for_each(|operand| operand.layout = operand.layout.permute(order).into());
     }
     operands
 }
 
 impl Array {
     pub fn new(value: Value, shape: &[usize]) -> Self {
-        Self { value, layout: Layout::contiguous(shape) }
+        Self { value, layout: Layout::contiguous(shape).into() }
     }
 
     pub fn whole(value: Value) -> Self {
-        Self { layout: Layout::contiguous(&[value.len]), value }
+        Self { layout: Layout::contiguous(&[value.len]).into(), value }
     }
 
     pub fn full(device: &Device, dtype: DType, shape: &[usize], number: f64) -> Result<Self> {
@@ -93,7 +97,7 @@ impl Array {
 
     #[inline]
     pub fn with_layout(&self, layout: Layout) -> Self {
-        Self { value: self.value.clone(), layout }
+        Self { value: self.value.clone(), layout: layout.into() }
     }
 
     pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
@@ -108,26 +112,33 @@ impl Array {
 
     /// Applies `op` to `operands`, which are broadcast together.
     pub fn map(op: Pointwise, dtype: DType, operands: &[&Self]) -> Result<Self> {
-        let widest =
-            operands.iter().map(|operand| operand.shape()).rev().max_by_key(|shape| shape.len()).unwrap_or(&[]);
-        let is_plain = |operand: &&Self| operand.shape().is_empty() || operand.shape().iter().eq(widest);
-        let mut layout = match operands.iter().all(is_plain) {
-            true => Layout::contiguous(widest),
-            false => Layout::contiguous(&broadcast_shapes(operands.iter().map(|operand| operand.shape()))?),
+        let mut domain: Operands = operands.iter().map(|&operand| operand.clone()).collect();
+        // An operand with no dims needs no broadcasting: the graph repeats it.
+        let mut shapes = operands.iter().map(|operand| operand.shape()).filter(|shape| !shape.is_empty());
+        if shapes.next().is_some_and(|first| shapes.any(|shape| !shape.iter().eq(first))) {
+            let shape = broadcast_shapes(operands.iter().map(|operand| operand.shape()))?;
+            check_shape(&shape)?;
+            for operand in domain.iter_mut().filter(|operand| operand.layout.rank() > 0) {
+                *operand = operand.broadcast_to(&shape)?;
+            }
+        }
+        let mut with_dims = domain.iter().filter(|operand| operand.layout.rank() > 0);
+        let any = with_dims.clone().next().unwrap_or(&domain[0]);
+        let leader = with_dims.find(|operand| operand.value.constant.is_none() && !operand.layout.is_broadcast());
+        let (order, model) = (leader.and_then(|leader| memory_order(&leader.layout)), &leader.unwrap_or(any).layout);
+        let layout = match order {
+            None if model.offset == 0 && model.is_contiguous() => model.clone(),
+            None => Layout::contiguous(&model.shape).into(),
+            Some(_) => model.compacted().into(),
         };
-        let len = check_shape(&layout.shape)?;
-        let mut broadcast = Operands::new();
-        for operand in operands {
-            broadcast
-                .push(operand.with_layout(operand.layout.broadcast_to(&layout.shape).expect("the shape is common")));
-        }
-        let leader =
-            broadcast.iter().find(|operand| operand.value.constant.is_none() && !operand.layout.is_broadcast());
-        if let Some((order, leader)) = leader.and_then(|leader| Some((memory_order(&leader.layout)?, leader))) {
-            layout = leader.layout.compacted();
-            broadcast = in_order(broadcast, Some(&order));
-        }
-        Ok(Self { value: Value::record(operands[0].device(), Op::Map(op), dtype, len, broadcast)?, layout })
+        let value = Value::record(
+            operands[0].device(),
+            Op::Map(op),
+            dtype,
+            layout.numel(),
+            in_order(domain, order.as_deref()),
+        )?;
+        Ok(Self { value, layout })
     }
 
     pub fn cast(&self, dtype: DType) -> Result<Self> {
@@ -147,19 +158,20 @@ impl Array {
                 Value::record(self.device(), Op::Map(Pointwise::Copy), self.dtype(), len, operands)?
             }
         };
-        Ok(Self { value, layout: frame.clone() })
+        let is_unchanged = same_strides && self.layout.offset == 0;
+        Ok(Self { value, layout: if is_unchanged { self.layout.clone() } else { frame.clone().into() } })
     }
 
     /// These elements with no gaps or repeats, in a value that holds no others. It is free if they already are.
     pub fn compact(&self) -> Result<Self> {
-        self.packed(&self.layout.compacted())
+        if self.layout.covers(self.value.len) { Ok(self.clone()) } else { self.packed(&self.layout.compacted()) }
     }
 
     /// These elements, copied out if they are a small part of their value. Holding all of a buffer that is written
     /// piece by piece, as in `buffer[t] = f(buffer[t - 1])`, would make every write copy it.
     pub fn unpinned(&self) -> Result<Self> {
         let shape = self.layout.dims().map(|(size, stride)| if stride == 0 { size.min(1) } else { size }).collect();
-        let once = self.with_layout(Layout { shape, ..self.layout.clone() });
+        let once = self.with_layout(Layout { shape, ..Layout::clone(&self.layout) });
         if once.layout.numel() * 4 <= self.value.len {
             once.compact()?.broadcast_to(self.shape())
         } else {
@@ -183,12 +195,12 @@ impl Array {
             .as_ref()
             .map_or(axes, |order| (0..order.len()).filter(|&place| axes.contains(order[place])).collect());
         let layout = match order {
-            Some(_) => Layout { shape, ..self.layout.clone() }.compacted(),
+            Some(_) => Layout { shape, ..Layout::clone(&self.layout) }.compacted(),
             None => Layout::contiguous(&shape),
         };
         let operands = in_order(smallvec![self.clone()], order.as_deref());
         let value = Value::record(self.device(), Op::Reduce { fold, axes }, self.dtype(), layout.numel(), operands)?;
-        Ok(Self { value, layout })
+        Ok(Self { value, layout: layout.into() })
     }
 
     /// The products of `[batch.., m, k]` and `[batch.., k, n]`, whose batch dims are equal.
@@ -217,7 +229,7 @@ impl Array {
 
     /// This array's walk over the domain of `index` when `dim` is left to the index, and that dim's stride and size.
     fn indexed(&self, dim: usize, index: &Self) -> (Self, u32, u32) {
-        let mut layout = Layout { shape: index.layout.shape.clone(), ..self.layout.clone() };
+        let mut layout = Layout { shape: index.layout.shape.clone(), ..Layout::clone(&self.layout) };
         let stride = std::mem::take(&mut layout.strides[dim]);
         (self.with_layout(layout), stride as u32, self.shape()[dim] as u32)
     }

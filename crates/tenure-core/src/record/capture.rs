@@ -111,7 +111,7 @@ impl Capture {
             let State::Pending { op, operands } = &*value.state.lock() else { continue };
             let nodes: SmallVec<[usize; 3]> = operands.iter().map(|operand| self.node(&operand.value)).collect();
             self.entries[entry].node = Some(self.graph.nodes().len());
-            let operands = nodes.into_iter().zip(operands.iter().map(|operand| &operand.layout));
+            let operands = nodes.iter().copied().zip(operands.iter().map(|operand| &*operand.layout));
             self.graph.push((*op, value.dtype, value.len), held, operands, &mut self.arguments);
             if held {
                 self.outputs.push(entry);
@@ -205,7 +205,7 @@ impl Trace {
         arrays.iter().for_each(|array| _ = capture.add(&array.value));
         capture.explore();
         capture.build();
-        let results = arrays.iter().map(|array| (capture.node(&array.value), array.layout.clone())).collect();
+        let results = arrays.iter().map(|array| (capture.node(&array.value), Layout::clone(&array.layout))).collect();
         let (graph, arguments) = (capture.graph.clone(), capture.arguments.clone());
         let sizes = graph
             .nodes()

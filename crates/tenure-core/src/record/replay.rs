@@ -31,7 +31,7 @@ struct Entry {
     dtype: DType,
     len: usize,
     faults: Faults,
-    operands: SmallVec<[(Origin, Layout); 2]>,
+    operands: SmallVec<[(Origin, Arc<Layout>); 2]>,
 }
 
 #[derive(Default)]

@@ -19,7 +19,7 @@ pub(crate) fn next_id() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
-pub(crate) type Operands = SmallVec<[Array; 2]>;
+pub(crate) type Operands = SmallVec<[Array; 3]>;
 
 pub(crate) enum State {
     /// Every element has these bits.

@@ -159,7 +159,7 @@ impl Tensor {
 
     /// Whether a write to one could change the other: they have an element in common.
     pub fn overlaps(&self, other: &Self) -> Result<bool> {
-        Ok(self.shares_storage(other)? && self.layout()?.overlaps(&other.layout()?))
+        Ok(self.shares_storage(other)? && self.layout()?.overlaps(&*other.layout()?))
     }
 
     /// How often the storage has been written, through any tensor.

@@ -31,7 +31,7 @@ pub(crate) struct Cell {
 pub(crate) struct CellState {
     pub kind: HandleKind,
     pub storage: Arc<Storage>,
-    pub layout: Layout,
+    pub layout: Arc<Layout>,
     pub view: Option<Box<View>>,
     /// Where gradients of this tensor go. For a view it may be out of date: use [`Cell::edge`].
     pub edge: Option<Edge>,
@@ -45,7 +45,7 @@ pub(crate) struct CellState {
 }
 
 impl CellState {
-    pub fn new(storage: Arc<Storage>, layout: Layout) -> Self {
+    pub fn new(storage: Arc<Storage>, layout: Arc<Layout>) -> Self {
         let kind = HandleKind::Owner;
         Self {
             kind,
@@ -65,7 +65,7 @@ impl CellState {
     }
 
     /// Points it at other elements. Its views stay on the old storage, with the history that it has now.
-    pub fn repoint(&mut self, kind: HandleKind, storage: Arc<Storage>, layout: Layout) {
+    pub fn repoint(&mut self, kind: HandleKind, storage: Arc<Storage>, layout: Arc<Layout>) {
         if let Some(era) = self.era.take() {
             era.get_or_init(|| self.live_edge().cloned());
         }

@@ -20,7 +20,7 @@ pub struct Lease {
     /// Holding the value keeps a write lease from taking the same buffer.
     value: Value,
     buffer: Buffer,
-    layout: Layout,
+    layout: Arc<Layout>,
 }
 
 impl Lease {

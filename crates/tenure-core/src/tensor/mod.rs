@@ -83,7 +83,7 @@ impl Tensor {
         self.cell()?.state.lock().array()
     }
 
-    pub(crate) fn layout(&self) -> Result<Layout> {
+    pub(crate) fn layout(&self) -> Result<Arc<Layout>> {
         Ok(self.cell()?.state.lock().layout.clone())
     }
 

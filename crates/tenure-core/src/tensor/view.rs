@@ -60,7 +60,7 @@ impl Tensor {
             let frame = Layout::contiguous(&state.layout.shape);
             Region { window: change(&frame).expect("a contiguous layout has every view"), frame }
         };
-        let mut new = CellState { cut: state.cut, ..CellState::new(state.storage.clone(), layout) };
+        let mut new = CellState { cut: state.cut, ..CellState::new(state.storage.clone(), layout.into()) };
         match change(&view.region.window) {
             Some(window) => {
                 view.region.window = window;
