@@ -183,3 +183,20 @@ fn work_on_a_second_device_does_not_pile_up_while_the_first_is_flushed() -> Resu
     assert_close(&total, &[80.0]);
     Ok(())
 }
+
+#[test]
+fn accumulating_gradients_while_reading_each_loss_keeps_no_old_activations() -> Result<()> {
+    let peak = |batches: usize| -> Result<u64> {
+        let device = device();
+        let scale = Tensor::scalar(0.5, &device).with_grad();
+        for _ in 0..batches {
+            let loss = (Tensor::rand([1 << 21], &device) * &scale).tanh().sum_all();
+            loss.item::<f32>()?;
+            loss.backward()?;
+        }
+        device.synchronize().map(|()| device.stats().peak_bytes)
+    };
+    let (few, many) = (peak(2)?, peak(8)?);
+    assert!(many < few + (1 << 20), "{few} against {many} bytes");
+    Ok(())
+}

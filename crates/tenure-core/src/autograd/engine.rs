@@ -11,7 +11,7 @@ use super::node::{Kind, Node};
 use super::saved::Replayed;
 use super::watch::Action;
 use super::{Backward, Contribution, Edge, GradMode, Gradient, Walk, is_grad_enabled};
-use crate::record::flush_if_large;
+use crate::record::{flush_if_keeping_activations, flush_if_large};
 use crate::tensor::Cell;
 use crate::{Result, Site, Tensor, as_op};
 
@@ -80,7 +80,7 @@ impl Tensor {
             let mut pass = Pass::default();
             pass.seed(self, root, gradient)?;
             pass.run()?;
-            pass.commit(retain_graph)
+            pass.commit(retain_graph).inspect(|()| flush_if_keeping_activations())
         })
     }
 }

@@ -67,6 +67,7 @@ fn run(device: &Device, wanted: &[&Value], mut everything: bool) -> Result<()> {
     }
     capture.build();
     let result = capture.submit(device, wanted);
+    pending::count_stored(capture.outputs.iter().map(|&entry| capture.entries[entry].value.bytes()).sum());
     capture.clear();
     drop(capture);
     result?;

@@ -13,6 +13,6 @@ pub(crate) use array::{Array, broadcast_shapes, check_shape};
 pub use capture::Trace;
 pub(crate) use capture::{Capture, compute, flush};
 pub(crate) use fault::{Faults, report_skipped_steps};
-pub(crate) use pending::flush_if_large;
+pub(crate) use pending::{flush_if_keeping_activations, flush_if_large};
 pub(crate) use replay::Replay;
 pub(crate) use value::{Operands, State, Value, WeakValue, next_id};

@@ -11,9 +11,13 @@ use crate::device::Shared;
 const MAX_VALUES: usize = 1 << 14;
 /// Uploaded bytes past which it does, since pending values keep what they read.
 const MAX_UPLOADED_BYTES: u64 = 256 << 20;
+/// Bytes that reads have stored, past which a backward is flushed at once: until it runs, it keeps those activations.
+const MAX_STORED_BYTES: u64 = 16 << 20;
 
 thread_local! {
     static LISTS: RefCell<Vec<(Weak<Shared>, Vec<WeakValue>)>> = const { RefCell::new(Vec::new()) };
+    /// What reads have stored since the last flush of everything.
+    static STORED_BYTES: Cell<u64> = const { Cell::new(0) };
     /// What was recorded and uploaded since the lists were last looked at.
     static GROWTH: Cell<(usize, u64)> = const { Cell::new((0, 0)) };
 }
@@ -42,6 +46,10 @@ pub(super) fn count_upload(bytes: u64) {
     GROWTH.set((GROWTH.get().0, GROWTH.get().1 + bytes));
 }
 
+pub(super) fn count_stored(bytes: u64) {
+    STORED_BYTES.set(STORED_BYTES.get() + bytes);
+}
+
 /// Hands this thread's values on `device` to `visit`.
 pub(super) fn for_each(device: &Device, visit: impl FnMut(&WeakValue)) {
     with_list(device, |list| list.iter().for_each(visit));
@@ -52,6 +60,7 @@ pub(super) fn clear(device: &Device) {
     // What waits on another device must go on counting towards a flush of its own.
     if LISTS.try_with(|lists| lists.borrow().iter().all(|(_, list)| list.is_empty())).unwrap_or(true) {
         GROWTH.set((0, 0));
+        STORED_BYTES.set(0);
     }
 }
 
@@ -61,6 +70,13 @@ pub(crate) fn flush_if_large() {
     let (values, bytes) = GROWTH.get();
     if values >= MAX_VALUES || bytes >= MAX_UPLOADED_BYTES {
         flush_large_lists(bytes >= MAX_UPLOADED_BYTES);
+    }
+}
+
+/// Flushes if the backward just recorded keeps much alive, as when gradients are accumulated and each loss is read.
+pub(crate) fn flush_if_keeping_activations() {
+    if STORED_BYTES.get() >= MAX_STORED_BYTES {
+        flush_large_lists(true);
     }
 }
 
