@@ -3,8 +3,7 @@
 set -euo pipefail
 caller=$PWD
 cd "$(dirname "$0")/.."
-root=$PWD
 source scripts/ensure-adapter.sh
 # Back again, so that paths among the arguments mean what the caller meant.
 cd "$caller"
-cargo run --locked --manifest-path "$root/Cargo.toml" --package tenure --example vae -- "$@"
+"$programs/examples/vae" "$@"

@@ -1,4 +1,5 @@
-# Sourced by the other scripts, in the project's root: makes sure that there is a linker and an adapter.
+# Sourced by the other scripts, in the project's root: builds the programs into `$programs`, and makes sure that
+# there is an adapter.
 
 install_packages() {
     if ! command -v apt-get >/dev/null; then
@@ -19,9 +20,12 @@ fi
 # Mesa complains on standard error when this is unset, as it is on headless machines.
 export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-${TMPDIR:-/tmp}}"
 
-cargo build --locked --package tenure-bench
-if ! cargo run --quiet --locked --package tenure-bench -- devices 2>/dev/null; then
+# One build of the whole workspace. `cargo run` would choose other features for each program, and compile wgpu again.
+cargo build --locked --workspace --bins --examples
+programs=$(cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')/debug
+
+if ! "$programs/tenure-bench" devices 2>/dev/null; then
     echo "No GPU adapter was found, so Mesa's software Vulkan is being installed."
     install_packages mesa-vulkan-drivers libvulkan1
-    cargo run --quiet --locked --package tenure-bench -- devices
+    "$programs/tenure-bench" devices
 fi
