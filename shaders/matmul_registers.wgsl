@@ -35,8 +35,8 @@ fn main(thread: Thread{{ ", @builtin(subgroup_invocation_id) lane: u32" if tile.
 {% endfor %}
     }
 
-    // One copy of the epilogue, in loops that pick its sums with `select`. Unrolled stores, or an array of the sums,
-    // take LLVM ten times as long to compile.
+    // One copy of the epilogue, in loops that pick its sums with `select`. With an array of the sums, LLVM
+    // takes many times as long to compile it.
     for (var block = 0u; block < (min(TILE_ROWS, {{ a.extent }} - tile.row) + 3u) / 4u * {{ across }}u; block++) {
 {% for row in range(4) %}
         let row{{ row }}_0 = sum0_0[{{ row }}];

@@ -3,6 +3,8 @@
 use smallvec::SmallVec;
 use tenure_graph::{AxisSet, Layout, Op};
 
+use crate::kernel::Roles;
+
 /// One of a kernel's loop indices. All the dims of a domain that have one role count as one flat index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
@@ -113,9 +115,8 @@ impl Domain {
                 (left, needed, stride) = (left / size, needed / size, stride * size);
             }
         }
-        let moving =
-            walk.iter().filter(|digit| digit.stride != 0).fold(0, |roles, digit| roles | 1 << digit.role as u8);
-        walk.retain(|digit| moving >> digit.role as u8 & 1 == 1);
+        let moving = Roles::of(walk.iter().filter(|digit| digit.stride != 0).map(|digit| digit.role));
+        walk.retain(|digit| moving.contains(digit.role));
         walk.sort_by_key(|digit| digit.role as u8);
         Some(walk)
     }

@@ -159,7 +159,7 @@ pub(crate) struct Store {
 pub(crate) struct Roles(u8);
 
 impl Roles {
-    fn of(roles: impl IntoIterator<Item = Role>) -> Self {
+    pub fn of(roles: impl IntoIterator<Item = Role>) -> Self {
         Self(roles.into_iter().fold(0, |set, role| set | 1 << role as u8))
     }
 

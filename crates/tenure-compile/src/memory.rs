@@ -29,8 +29,7 @@ impl Memory {
     }
 
     fn allocate(&mut self, program: &Program, task: usize) -> Result<usize, PlanError> {
-        let (bytes, limit) = (program.tasks[task].bytes(), program.target.max_buffer_bytes);
-        let capacity = program.target.capacity(bytes).ok_or(PlanError::Buffer { bytes, limit })?;
+        let capacity = program.target.capacity(program.tasks[task].bytes())?;
         let reused = self.idle.get_mut(&capacity).and_then(Vec::pop);
         Ok(reused.unwrap_or_else(|| self.add(Slot::Scratch(capacity))))
     }

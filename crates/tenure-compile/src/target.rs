@@ -1,5 +1,7 @@
 //! What the planner knows of a device.
 
+use crate::PlanError;
+
 /// Which kernel variants suit a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DeviceClass {
@@ -45,17 +47,23 @@ impl Target {
         }
     }
 
-    /// The size of the buffer that holds `bytes`, or `None` past the device's limit. There are eight sizes to an
+    /// The size of the buffer that holds `bytes`, or an error past the device's limit. There are eight sizes to an
     /// octave, so that buffers are reused when shapes change, and at most an eighth is wasted.
-    pub fn capacity(&self, bytes: u64) -> Option<u64> {
+    pub fn capacity(&self, bytes: u64) -> Result<u64, PlanError> {
         let largest = self.max_buffer_bytes / VECTOR_BYTES * VECTOR_BYTES;
         let step = (bytes.next_power_of_two() / 16).max(256);
-        (bytes <= largest).then(|| bytes.max(1).next_multiple_of(step).min(largest))
+        let capacity = (bytes <= largest).then(|| bytes.max(1).next_multiple_of(step).min(largest));
+        capacity.ok_or(PlanError::Buffer { bytes, limit: self.max_buffer_bytes })
+    }
+
+    /// The most bytes that one binding covers.
+    pub fn binding_bytes(&self) -> u64 {
+        self.max_binding_bytes / VECTOR_BYTES * VECTOR_BYTES
     }
 
     /// How many bytes of an array of `bytes` each of its bindings covers.
     pub(crate) fn page_bytes(&self, bytes: u64) -> u64 {
-        let whole = self.max_binding_bytes / VECTOR_BYTES * VECTOR_BYTES;
+        let whole = self.binding_bytes();
         if bytes <= whole { whole } else { 1 << whole.ilog2() }
     }
 

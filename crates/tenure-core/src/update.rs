@@ -131,7 +131,7 @@ impl Update {
         };
         let before = self.changes.iter().map(|(tensor, _)| tensor.array()).collect::<Result<Vec<_>>>()?;
         for ((tensor, change), before) in self.changes.into_iter().zip(before) {
-            let (old, storage) = (tensor.array()?, tensor.cell()?.state.lock().storage.clone());
+            let (old, storage) = (tensor.array()?, tensor.storage()?);
             let new = match change {
                 Change::Set(new) if old.value.is(&before.value) => guarded(new, &old)?,
                 // An earlier change wrote this storage. Where the two overlap, they add up, as they would in turn.

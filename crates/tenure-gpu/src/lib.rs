@@ -21,7 +21,7 @@ pub use pool::Buffer;
 pub use run::Outputs;
 pub use stats::Stats;
 pub use tenure_compile::DeviceClass;
-use tenure_compile::{PlanError, Target};
+use tenure_compile::Target;
 pub use transfer::Readback;
 pub use wgpu;
 
@@ -61,7 +61,7 @@ impl Gpu {
 
     /// The size of the buffer that would hold `bytes`.
     pub fn capacity(&self, bytes: u64) -> Result<u64, GpuError> {
-        Ok(self.target.capacity(bytes).ok_or(PlanError::Buffer { bytes, limit: self.target.max_buffer_bytes })?)
+        Ok(self.target.capacity(bytes)?)
     }
 
     /// Waits until everything submitted so far has run.

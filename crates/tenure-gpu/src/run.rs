@@ -148,10 +148,12 @@ impl Gpu {
                 pass.dispatch_workgroups(dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
             }
             drop(pass);
-            let mut at = 0;
-            for (&(output, bytes), staging) in staged.iter().zip(staging.iter().cycle()) {
-                encoder.copy_buffer_to_buffer(buffers[output].raw(), 0, staging.raw(), at, bytes);
-                at += bytes;
+            if let Some(staging) = &staging {
+                let mut at = 0;
+                for &(output, bytes) in staged {
+                    encoder.copy_buffer_to_buffer(buffers[output].raw(), 0, staging.raw(), at, bytes);
+                    at += bytes;
+                }
             }
         })?;
 
@@ -176,6 +178,6 @@ impl Gpu {
 
     /// The most bytes that one binding can cover.
     pub fn max_binding_bytes(&self) -> u64 {
-        self.target.max_binding_bytes / 16 * 16
+        self.target.binding_bytes()
     }
 }

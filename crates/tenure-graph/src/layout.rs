@@ -22,7 +22,7 @@ pub struct Layout {
     pub offset: usize,
 }
 
-/// Every recorded op copies a few of these. A copy of fixed size is much faster than a loop or a call of `memcpy`.
+/// Copies sizes or strides. Ops do that often, and a copy of fixed size needs neither a loop nor a call of `memcpy`.
 #[inline]
 pub fn copy_dims(dims: &[usize]) -> Dims {
     match dims.len() {
@@ -179,6 +179,14 @@ impl Layout {
             }
         }
         Some(Self { shape: copy_dims(shape), strides, offset: self.offset })
+    }
+
+    /// Each dim that only repeats its elements, cut to size 1.
+    pub fn unbroadcast(&self) -> Self {
+        Self::from_dims(
+            self.dims().map(|(size, stride)| (if stride == 0 { size.min(1) } else { size }, stride)),
+            self.offset,
+        )
     }
 
     /// The dims named by `order`, in that order. A dim left out stays at index 0.

@@ -46,8 +46,7 @@ impl Region {
     pub fn add(&self, total: Option<Tensor>, part: &Tensor) -> Result<Tensor> {
         let window = &self.window;
         if window.is_broadcast() {
-            let shape = window.dims().map(|(size, stride)| if stride == 0 { 1 } else { size }).collect();
-            let once = self.with_window(Layout { shape, ..window.clone() });
+            let once = self.with_window(window.unbroadcast());
             return once.add(total, &part.sum_to(&once.window.shape)?);
         }
         if window.may_repeat() {

@@ -27,7 +27,7 @@ impl Tensor {
     #[track_caller]
     pub fn cat(tensors: &[impl Borrow<Self>], dim: isize) -> Self {
         Self::op("cat", || {
-            let mut inputs = tensors.iter().map(|tensor| Input::of(tensor.borrow())).collect::<Result<Vec<_>>>()?;
+            let inputs = tensors.iter().map(|tensor| Input::of(tensor.borrow())).collect::<Result<Vec<_>>>()?;
             let dtype = inputs
                 .iter()
                 .map(|input| input.array.dtype())
@@ -48,7 +48,7 @@ impl Tensor {
             shape[dim] = starts[inputs.len()];
 
             let mut result = Array::empty(&device, dtype, &shape)?;
-            for (input, ends) in inputs.iter_mut().zip(starts.windows(2)).filter(|(_, ends)| ends[0] < ends[1]) {
+            for (input, ends) in inputs.iter().zip(starts.windows(2)).filter(|(_, ends)| ends[0] < ends[1]) {
                 result.value = result
                     .with_layout(result.layout.slice(dim, ends[0], ends[1] - ends[0], 1))
                     .written(&input.array)?;

@@ -170,8 +170,7 @@ impl Array {
     /// These elements, copied out if they are a small part of their value. Holding all of a buffer that is written
     /// piece by piece, as in `buffer[t] = f(buffer[t - 1])`, would make every write copy it.
     pub fn unpinned(&self) -> Result<Self> {
-        let shape = self.layout.dims().map(|(size, stride)| if stride == 0 { size.min(1) } else { size }).collect();
-        let once = self.with_layout(Layout { shape, ..Layout::clone(&self.layout) });
+        let once = self.with_layout(self.layout.unbroadcast());
         if once.layout.numel() * 4 <= self.value.len {
             once.compact()?.broadcast_to(self.shape())
         } else {

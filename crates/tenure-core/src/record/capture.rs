@@ -67,7 +67,9 @@ fn run(device: &Device, wanted: &[&Value], mut everything: bool) -> Result<()> {
     }
     capture.build();
     let result = capture.submit(device, wanted);
-    pending::count_stored(capture.outputs.iter().map(|&entry| capture.entries[entry].value.bytes()).sum());
+    if !everything {
+        pending::count_stored(capture.outputs.iter().map(|&entry| capture.entries[entry].value.bytes()).sum());
+    }
     capture.clear();
     drop(capture);
     result?;

@@ -7,8 +7,7 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use smallvec::smallvec;
-use tenure_graph::{DType, Op, Pointwise, Reduction};
+use tenure_graph::{DType, Pointwise, Reduction};
 
 use super::bounds::Bounds;
 use super::{Array, State, Value, compute};
@@ -172,9 +171,7 @@ impl Array {
     /// These elements, in a value that depends on just `faults`.
     pub fn with_faults(&self, faults: Faults) -> Result<Self> {
         let compact = self.compact()?;
-        let (op, whole) = (Op::Map(Pointwise::Copy), smallvec![Self::whole(compact.value.clone())]);
-        let value = Value::record_with(self.device(), op, self.dtype(), compact.value.len, whole, faults)?;
-        Ok(Self { value, layout: compact.layout })
+        Ok(Self { value: compact.value.copied(faults)?, layout: compact.layout })
     }
 
     /// These indices, in a value that fails unless all are from `low` up to but not including `end`.

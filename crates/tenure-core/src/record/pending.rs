@@ -7,7 +7,7 @@ use super::{Value, WeakValue};
 use crate::Device;
 use crate::device::Shared;
 
-/// Live pending values past which a thread flushes by itself. It is several times a large model's step.
+/// Live pending values past which a thread flushes by itself.
 const MAX_VALUES: usize = 1 << 14;
 /// Uploaded bytes past which it does, since pending values keep what they read.
 const MAX_UPLOADED_BYTES: u64 = 256 << 20;

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use tenure_gpu::{Buffer, Readback};
-use tenure_graph::{DType, Op};
+use tenure_graph::{DType, Op, Pointwise};
 
 use super::bounds::Bounds;
 use super::{Array, Faults, Replay, pending};
@@ -136,6 +136,12 @@ impl Value {
         pending::add(&value);
         Replay::log(&value)?;
         Ok(value)
+    }
+
+    /// Records a copy, which gets a buffer of its own and depends on just `faults`.
+    pub fn copied(&self, faults: Faults) -> Result<Self> {
+        let whole = smallvec![Array::whole(self.clone())];
+        Self::record_with(&self.device, Op::Map(Pointwise::Copy), self.dtype, self.len, whole, faults)
     }
 
     pub fn downgrade(&self) -> WeakValue {

@@ -88,7 +88,7 @@ impl Tensor {
                     new.device()
                 );
             }
-            let storage = source.cell()?.state.lock().storage.clone();
+            let storage = source.storage()?;
             let mut state = self.cell()?.state.lock();
             if (old.shape(), old.dtype(), old.device()) != (new.shape(), new.dtype(), new.device()) {
                 (state.edge, state.gradient) = (None, None);
@@ -148,7 +148,7 @@ impl Tensor {
         })
     }
 
-    fn storage(&self) -> Result<Arc<Storage>> {
+    pub(crate) fn storage(&self) -> Result<Arc<Storage>> {
         Ok(self.cell()?.state.lock().storage.clone())
     }
 

@@ -4,9 +4,8 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use smallvec::smallvec;
 use tenure_gpu::{Buffer, wgpu};
-use tenure_graph::{Layout, Op, Pointwise};
+use tenure_graph::Layout;
 
 use super::{Storage, Tensor, strict};
 use crate::record::{self, Array, Value};
@@ -32,8 +31,7 @@ impl Lease {
         let buffer = match value.buffer().filter(|_| !exclusive || value.holders() <= 2) {
             Some(buffer) => buffer,
             None => {
-                let whole = smallvec![Array::whole(value.clone())];
-                value = Value::record(&value.device, Op::Map(Pointwise::Copy), value.dtype, value.len, whole)?;
+                value = value.copied(value.faults.clone())?;
                 value.settle()?;
                 value.buffer().expect("a computed copy has a buffer")
             }

@@ -80,7 +80,7 @@ impl Tensor {
     /// The row of the ownership table for this tensor's storage.
     pub fn ownership(&self) -> Result<StorageRow> {
         let cell = self.cell()?;
-        let storage = cell.state.lock().storage.clone();
+        let storage = self.storage()?;
         let shares = |other: &Arc<Cell>| Arc::ptr_eq(other, cell) || Arc::ptr_eq(&other.state.lock().storage, &storage);
         Ok(rows(registry::handles().into_iter().filter(shares)).swap_remove(0))
     }
