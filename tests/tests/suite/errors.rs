@@ -34,6 +34,7 @@ fn bad_arguments_are_errors_of_their_kind() {
         (Tensor::cat(&[&x, &x.to_device(&other)], 0), ErrorKind::Device),
         (&index + 5_000_000_000i64, ErrorKind::Argument),
         (index.full_like(f64::NAN), ErrorKind::Argument),
+        (x.gt(0).choose(5_000_000_000i64, 0), ErrorKind::Argument),
         (x.dropout(f64::NAN), ErrorKind::Argument),
         (Tensor::from_slice(&[1.0, 2.0], [3], &device), ErrorKind::Shape),
         (x.narrow(1, 0, 1).mse_loss(&x.select(1, 0), Reduction::Mean), ErrorKind::Shape),

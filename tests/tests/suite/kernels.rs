@@ -151,6 +151,7 @@ fn results_that_pytorch_gives_exactly_are_exact() -> Result<()> {
         [[1.0, 1.0], [1.0, 1e8]]
     );
     assert_eq!(values(&zero.xlogy(&vector(&[f32::INFINITY, 0.0], &device)))?, [0.0, 0.0]);
+    assert_eq!(values(&vector(&[f32::NAN, 0.0, -2.0], &device).vector_norm(0.0, (), false))?, [2.0]);
     let hits = zero.gt(0).index_add(0, &Tensor::full([2], 1, &device), &zero.eq(0));
     assert_eq!(hits.to_vec::<bool>()?, [false, true]);
     Ok(())

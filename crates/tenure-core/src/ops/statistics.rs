@@ -51,7 +51,7 @@ impl Tensor {
     pub fn vector_norm(&self, ord: f64, dims: impl Ints, keepdim: bool) -> Self {
         Self::op("vector_norm", || {
             match ord {
-                0.0 => return Ok(self.sign().abs().sum(dims, keepdim).to_dtype(DType::F32)),
+                0.0 => return Ok((self.sign().abs() + self.isnan()).sum(dims, keepdim).to_dtype(DType::F32)),
                 f64::INFINITY => return Ok(self.abs().amax(dims, keepdim)),
                 f64::NEG_INFINITY => return Ok(self.abs().amin(dims, keepdim)),
                 1.0 => return Ok(self.abs().sum(dims, keepdim)),

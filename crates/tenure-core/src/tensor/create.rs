@@ -8,18 +8,14 @@ use crate::{Device, Result, as_op};
 
 impl Tensor {
     pub(crate) fn filled(device: &Device, dtype: DType, shape: &[usize], number: f64) -> Result<Self> {
+        let fits = dtype != DType::I32 || dtype.decode(dtype.encode(number)) == number.trunc();
+        ensure!(fits, Argument, "{number} does not fit {dtype}");
         Ok(Self::from_array(Array::full(device, dtype, shape, number)?))
     }
 
     /// A tensor of this one's device and dtype.
     pub(crate) fn new_full(&self, shape: &[usize], number: f64) -> Result<Self> {
-        let dtype = self.dtype()?;
-        ensure!(
-            dtype != DType::I32 || dtype.decode(dtype.encode(number)) == number.trunc(),
-            Argument,
-            "{number} does not fit {dtype}"
-        );
-        Self::filled(&self.device()?, dtype, shape, number)
+        Self::filled(&self.device()?, self.dtype()?, shape, number)
     }
 
     /// A tensor whose every element is `value`, and whose dtype is that of `value`.
