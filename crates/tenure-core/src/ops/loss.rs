@@ -122,7 +122,10 @@ impl Tensor {
                 let p = b.input(0);
                 match input {
                     0 => b.grad() * (p - b.input(1)) / (p * (1.0 - p)).maximum(1e-12),
-                    _ => b.grad() * (logs(p).1 - logs(p).0),
+                    _ => {
+                        let (yes, no) = logs(p);
+                        b.grad() * (no - yes)
+                    }
                 }
             })?)
         })
