@@ -5,8 +5,8 @@ use tenure_core::{Result, Tensor, as_op, ensure, no_grad};
 use super::optimizer::check_range;
 use crate::nn::Named;
 
-/// Scales the gradients of `parameters` down until their joint `norm_type`-norm is at most `max_norm`, without waiting
-/// for the device. It gives the norm that they had.
+/// Scales the gradients of `parameters` down until their joint `norm_type`-norm is at most `max_norm`.
+/// It gives the norm that they had.
 #[track_caller]
 pub fn clip_grad_norm_(
     parameters: impl IntoIterator<Item: Into<Named>>,
