@@ -27,6 +27,9 @@ fn read_{{ name }}(i: u32) -> {{ item }} {
 {% endfor %}
     return {{ name }}_0[i];
 }
+fn read_{{ name }}_if(i: u32, inside: bool) -> {{ item }} {
+    return select({{ item }}(), read_{{ name }}(select(0u, i, inside)), inside);
+}
 {% if array.writable %}
 fn write_{{ name }}(i: u32, value: {{ item }}) {
 {% for n in range(array.pages - 1, 0, -1) %}

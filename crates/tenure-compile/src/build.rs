@@ -9,17 +9,17 @@ use crate::group::{Group, Member, Program};
 use crate::kernel::{Family, Term};
 use crate::memory::Memory;
 use crate::pack::Pack;
-use crate::{Binding, Dispatch, Shader, Word};
+use crate::{Dispatch, Word, opaque};
 
 pub(crate) fn dispatches(program: &Program, memory: &Memory, pack: &Pack) -> Vec<Dispatch> {
     let (draft, group) = (Draft::new(program, memory), &pack[0]);
     vec![match program.tasks[group.anchor].op {
         Op::Reduce { .. } => reduce(program, draft, group),
-        Op::Matmul => matmul(program, draft, group),
+        Op::Matmul(_) => matmul(program, draft, group),
         Op::Scan { .. } => scan(program, draft, group),
         Op::Scatter { add, stride, bound, .. } => return scatter(program, draft, group, add, (stride, bound)),
-        Op::Custom { shader, grid } => custom(program, memory, group, shader, grid),
-        _ => map(program, draft, pack),
+        op if op.is_opaque() => return opaque::dispatches(program, memory, group.anchor),
+        _ => map(program, memory, pack, true),
     }]
 }
 
@@ -28,7 +28,7 @@ fn members(program: &Program, draft: &mut Draft, group: &Group) {
     for member in &group.members {
         let (task, formula) = (&program.tasks[member.task], program.formula(member.task));
         let term = match task.op {
-            Op::Matmul | Op::Scan { .. } => draft.term(Term::Total { dtype: task.dtype }),
+            Op::Matmul(_) | Op::Scan { .. } => draft.term(Term::Total { dtype: task.dtype }),
             op => {
                 let source = draft.evaluate(formula, formula.roots.len() - 1, &group.domain(program, member.level));
                 if let Op::Reduce { fold, .. } = op { draft.term(Term::Fold { fold, source }) } else { source }
@@ -63,7 +63,9 @@ fn line_sizes(draft: &mut Draft, outer: usize, along: usize, split: Split) {
     draft.size("part_length", split.part_length);
 }
 
-fn map(program: &Program, mut draft: Draft, pack: &Pack) -> Dispatch {
+/// The pieces of a concatenation move as vectors only if all can, or each mix of lengths would need its own shader.
+fn map(program: &Program, memory: &Memory, pack: &Pack, vector_writes: bool) -> Dispatch {
+    let mut draft = Draft::new(program, memory);
     let (threads, turns) = (geometry::threads(program.target.class), geometry::turns(program.target.class));
     let mut total = 0;
     for group in pack {
@@ -71,7 +73,11 @@ fn map(program: &Program, mut draft: Draft, pack: &Pack) -> Dispatch {
         let outer = anchor.domain.numel();
         members(program, &mut draft, group);
         let overhangs = outer > 1 && anchor.op != Op::Write && draft.can_overhang();
-        let vector = overhangs || draft.can_vectorize(Role::Outer, outer);
+        let allowed = vector_writes || anchor.op != Op::Write;
+        let vector = overhangs || (allowed && draft.can_vectorize(Role::Outer, outer));
+        if anchor.op == Op::Write && vector_writes && !vector {
+            return map(program, memory, pack, false);
+        }
         let groups = outer.div_ceil(threads * turns * if vector { 4 } else { 1 });
         draft.size("outer", outer);
         if pack.len() > 1 {
@@ -159,17 +165,4 @@ fn scatter(
         dispatch
     };
     (0..along).step_by(SCATTER_WINDOW).map(window).collect()
-}
-
-/// A user's shader gets its inputs and then its output, each bound exactly, so that `arrayLength` is the element count.
-fn custom(program: &Program, memory: &Memory, group: &Group, shader: u32, grid: [u16; 3]) -> Dispatch {
-    let inputs = program.tasks[group.anchor].operands[1..].iter().map(|operand| operand.node);
-    let bind = |task| Binding {
-        slot: memory.slot(task),
-        offset: 0,
-        size: program.tasks[task].bytes(),
-        writable: task == group.anchor,
-    };
-    let bindings = inputs.chain([group.anchor]).map(bind).collect();
-    Dispatch { shader: Shader::Custom(shader), bindings, words: Vec::new(), grid: grid.map(u32::from) }
 }

@@ -57,13 +57,13 @@ impl Domain {
         let along = match op {
             Op::Reduce { axes, .. } => axes,
             Op::Scan { axis } | Op::Scatter { axis, .. } => AxisSet::default().with(axis.into()),
+            Op::Matmul(product) => product.along,
             _ => AxisSet::default(),
         };
         Self::new(shape.iter().enumerate().rev().map(|(dim, &size)| {
-            let role = match (op, shape.len() - dim) {
-                (Op::Matmul, 1) => Role::Along,
-                (Op::Matmul, 2) => Role::Column,
-                (Op::Matmul, 3) => Role::Row,
+            let role = match op {
+                Op::Matmul(product) if product.rows.contains(dim) => Role::Row,
+                Op::Matmul(product) if product.columns.contains(dim) => Role::Column,
                 _ if along.contains(dim) => Role::Along,
                 _ => Role::Outer,
             };

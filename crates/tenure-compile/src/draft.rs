@@ -29,6 +29,10 @@ impl Place {
         self.walk.iter().find(|digit| digit.role == role)
     }
 
+    fn step(&self, role: Role) -> u32 {
+        self.least_digit(role).map_or(0, |digit| digit.stride)
+    }
+
     /// Whether four steps along `role` are one aligned vector.
     fn is_vector(&self, role: Role) -> bool {
         let Some(least) = self.least_digit(role) else { return false };
@@ -105,6 +109,14 @@ impl<'a> Draft<'a> {
         self.section.stores.push(Store { array, address, value });
     }
 
+    /// Hands the template a whole buffer, as scalars or as vectors.
+    pub fn expose(&mut self, task: usize, vector: bool, writable: bool) {
+        let array = self.array(task);
+        self.arrays[array].vector &= vector;
+        self.arrays[array].writable |= writable;
+        self.section.results.push(array);
+    }
+
     fn array(&mut self, task: usize) -> usize {
         let slot = self.memory.slot(task);
         self.owners.iter().position(|&owner| self.memory.slot(owner) == slot).unwrap_or_else(|| {
@@ -148,6 +160,14 @@ impl<'a> Draft<'a> {
                 self.aligned_gathers.extend((stride % 4 == 0).then_some(term));
                 term
             }
+            Piece::Padded(operands) => {
+                let limit = |coordinate: &Operand| {
+                    (self.place(coordinate, domain), self.fixed(self.program.tasks[coordinate.node].len as u32))
+                };
+                let limits = operands[1..].iter().map(limit).collect();
+                let (array, address) = (self.array(operands[0].node), self.place(&operands[0], domain));
+                self.term(Term::Padded { array, address, limits })
+            }
         };
         *known[piece].insert(term)
     }
@@ -179,12 +199,15 @@ impl<'a> Draft<'a> {
         let is_straight =
             |place: &Place| place.walk.is_empty() || (place.walk.len() == 1 && place.is_vector(Role::Outer));
         self.places.iter().all(is_straight)
-            && !self.section.terms.iter().any(|term| matches!(term, Term::Gather { .. }))
+            && !self.section.terms.iter().any(|term| matches!(term, Term::Gather { .. } | Term::Padded { .. }))
     }
 
-    /// Whether something in this section is contiguous along `role`.
+    /// Whether something that this section loads is contiguous along `role`.
     pub fn runs_along(&self, role: Role) -> bool {
-        self.places.iter().any(|place| place.least_digit(role).is_some_and(|digit| digit.stride == 1))
+        self.section.terms.iter().any(|term| match *term {
+            Term::Load { address, .. } | Term::Padded { address, .. } => self.places[address].step(role) == 1,
+            _ => false,
+        })
     }
 
     pub fn finish_section(&mut self, lanes: Option<Role>) {
@@ -199,6 +222,10 @@ impl<'a> Draft<'a> {
                 Term::Gather { array, address, index, .. } => {
                     let one_row = lanes.is_some_and(|role| !roles[index].contains(role));
                     self.arrays[array].vector &= is_vector(address) && one_row && self.aligned_gathers.contains(&id);
+                }
+                Term::Padded { array, address, ref limits } => {
+                    let alike = lanes.is_some_and(|role| limits.iter().all(|limit| places[limit.0].step(role) == 0));
+                    self.arrays[array].vector &= is_vector(address) && alike;
                 }
                 _ => {}
             }

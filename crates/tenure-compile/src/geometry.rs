@@ -155,6 +155,29 @@ pub(crate) fn thin_extent(class: DeviceClass) -> usize {
     }
 }
 
+/// The share of a recurrent layer's step that one workgroup computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub(crate) struct StepTile {
+    /// Sequences.
+    pub rows: usize,
+    /// Vectors of four units, one for each team.
+    pub columns: usize,
+    /// Threads that share a sum. A step is small and the next one waits for it, so a GPU spreads it thinly.
+    pub team: usize,
+}
+
+impl StepTile {
+    pub fn choose(class: DeviceClass) -> Self {
+        match class {
+            Gpu => Self { rows: 4, columns: 8, team: 16 },
+            Software => Self { rows: 8, columns: SIMD_WIDTH, team: 1 },
+        }
+    }
+}
+
+/// Elements that one thread of a merge writes, after one search for where they come from.
+pub(crate) const MERGE_CHUNK: usize = 16;
+
 /// Indices that one dispatch of a scatter walks, which keeps its loop below lavapipe's limit.
 pub(crate) const SCATTER_WINDOW: usize = 16384;
 

@@ -97,7 +97,7 @@ impl Group {
 
     /// The level at which a member's result exists.
     pub fn result_level(program: &Program, member: &Member) -> Level {
-        if matches!(program.tasks[member.task].op, Op::Reduce { .. } | Op::Matmul) {
+        if matches!(program.tasks[member.task].op, Op::Reduce { .. } | Op::Matmul(_)) {
             Level::Folded
         } else {
             member.level
@@ -187,7 +187,7 @@ impl Grouping<'_> {
         let producer = program.needs(root).filter_map(|read| self.made_in[read]).max();
         let large = program.needs(root).filter(|&read| program.tasks[read].len >= program.tasks[root].domain.numel());
         let sibling = large.filter_map(|read| self.read_in[read]).max().filter(|&sibling| Some(sibling) > producer);
-        let sibling = sibling.filter(|&sibling| program.tasks[self.groups[sibling].anchor].op != Op::Matmul);
+        let sibling = sibling.filter(|&sibling| !program.tasks[self.groups[sibling].anchor].op.is_product());
         // An update in place has to wait for the other readers of what it replaces.
         let readers = program.replaceable_inputs(root).filter_map(|input| self.read_in[input]).max();
         let earliest = self.groups.len().saturating_sub(LOOKBACK).max(readers.unwrap_or(0));
@@ -231,7 +231,7 @@ impl Grouping<'_> {
         stage += usize::from(!task.op.is_pointwise());
         group.members.push(Member { task: root, level, stage, stored: true });
         group.cost += formula.cost;
-        let max_cost = if program.tasks[anchor].op == Op::Matmul { MAX_EPILOGUE_COST } else { MAX_COST };
+        let max_cost = if program.tasks[anchor].op.is_product() { MAX_EPILOGUE_COST } else { MAX_COST };
         (group.cost <= max_cost && group.bindings(program) <= program.target.max_bindings).then_some(group)
     }
 
@@ -249,8 +249,10 @@ impl Grouping<'_> {
                 reads.all(|(read, _)| task.domain.walk(&read.layout).is_some()).then_some((root, Level::Full))
             }
             (op, _) if !op.is_pointwise() => None,
-            (_, Op::Map(_) | Op::Gather { .. } | Op::Reduce { .. }) if same_size => Some((group.anchor, Level::Full)),
-            (_, Op::Reduce { .. } | Op::Matmul) if follows_sum => Some((group.anchor, Level::Folded)),
+            (_, Op::Map(_) | Op::Gather { .. } | Op::Padded | Op::Reduce { .. }) if same_size => {
+                Some((group.anchor, Level::Full))
+            }
+            (_, Op::Reduce { .. } | Op::Matmul(_)) if follows_sum => Some((group.anchor, Level::Folded)),
             _ => None,
         }
     }

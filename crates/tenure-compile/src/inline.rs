@@ -29,6 +29,8 @@ pub(crate) enum Piece {
         stride: u32,
         bound: u32,
     },
+    /// The table, then its coordinates.
+    Padded(SmallVec<[Operand; 3]>),
 }
 
 /// What a task computes at each point of its domain, before any sum or store.
@@ -45,10 +47,13 @@ pub(crate) struct Formula {
 impl Formula {
     /// Everything that is read, and whether at positions that depend on data.
     pub fn reads(&self) -> impl Iterator<Item = (&Operand, bool)> {
-        self.pieces.iter().filter_map(|piece| match piece {
-            Piece::Read(operand) => Some((operand, false)),
-            Piece::Gather { table, .. } => Some((table, true)),
-            Piece::Apply { .. } => None,
+        self.pieces.iter().flat_map(|piece| {
+            let operands = match piece {
+                Piece::Read(operand) | Piece::Gather { table: operand, .. } => std::slice::from_ref(operand),
+                Piece::Padded(operands) => operands,
+                Piece::Apply { .. } => &[],
+            };
+            operands.iter().map(move |operand| (operand, !matches!(piece, Piece::Read(_))))
         })
     }
 
@@ -126,6 +131,7 @@ impl Growing {
             Op::Gather { stride, bound } => {
                 Piece::Gather { index: self.read(operands.remove(1)), table: operands.remove(0), stride, bound }
             }
+            Op::Padded => Piece::Padded(operands),
             op => unreachable!("{op:?} is not pointwise"),
         };
     }
@@ -201,7 +207,7 @@ impl Inliner<'_> {
         }
         let operands = producer.operands.iter().map(|operand| self.compose(&read.layout, operand));
         let operands: SmallVec<[Operand; 3]> = operands.collect::<Option<_>>()?;
-        let is_gather = matches!(producer.op, Op::Gather { .. });
+        let is_gather = !matches!(producer.op, Op::Map(_));
         let usable =
             |operand: &Operand| reader.domain.walk(&operand.layout).is_some() && self.intact(root, operand, is_gather);
 
@@ -216,10 +222,10 @@ impl Inliner<'_> {
         let producer = &self.tasks[read.node];
         let exclusive = !producer.held && self.uses[read.node] == 1;
         match reader.op {
-            _ if !self.target.fusion => false,
-            Op::Custom { .. } => false,
+            _ if producer.op == Op::Padded => true,
+            op if op.is_opaque() || !self.target.fusion => false,
             // A loader runs once for every tile. It takes a cast or a scaling of an input, which nothing else could.
-            Op::Matmul => {
+            Op::Matmul(_) => {
                 let mut loads =
                     producer.operands.iter().map(|operand| self.tasks[operand.node].op).filter(|op| !op.is_virtual());
                 exclusive

@@ -2,10 +2,10 @@
 //! numbers of parameter words, so one shader serves every size.
 
 use smallvec::SmallVec;
-use tenure_graph::{DType, Pointwise, Reduction};
+use tenure_graph::{DType, Pointwise, Recurrence, Reduction};
 
 use crate::domain::Role;
-use crate::geometry::Tile;
+use crate::geometry::{StepTile, Tile};
 
 /// The position of a parameter among those of its dispatch.
 pub(crate) type WordId = usize;
@@ -35,6 +35,8 @@ impl Kernel {
             Family::Matmul { .. } => "matmul",
             Family::Scan => "scan",
             Family::Scatter { .. } => "scatter",
+            Family::Sort { .. } => "sort",
+            Family::Recurrent { .. } => "recurrent",
         }
     }
 }
@@ -58,6 +60,14 @@ pub(crate) enum Family {
     Scan,
     Scatter {
         add: bool,
+    },
+    Sort {
+        merges: bool,
+    },
+    Recurrent {
+        cell: Recurrence,
+        backward: bool,
+        tile: StepTile,
     },
 }
 
@@ -83,7 +93,7 @@ pub(crate) struct Section {
     pub addresses: Vec<Address>,
     /// Each term refers only to earlier ones.
     pub terms: Vec<Term>,
-    /// The terms that the template uses itself.
+    /// The terms that the template uses itself. For an opaque op, the arrays of its operands and of its result.
     pub results: SmallVec<[usize; 2]>,
     pub stores: Vec<Store>,
 }
@@ -130,6 +140,12 @@ pub(crate) enum Term {
         index: usize,
         stride: WordId,
         bound: WordId,
+    },
+    /// A load, or zero unless each of some addresses is below its limit.
+    Padded {
+        array: usize,
+        address: usize,
+        limits: SmallVec<[(usize, WordId); 3]>,
     },
     Apply {
         op: Pointwise,
@@ -192,7 +208,7 @@ impl Section {
     pub fn dtype(&self, arrays: &[Array], term: usize) -> DType {
         match self.terms[term] {
             Term::Scalar { dtype, .. } | Term::Apply { dtype, .. } | Term::Total { dtype } => dtype,
-            Term::Load { array, .. } | Term::Gather { array, .. } => arrays[array].dtype,
+            Term::Load { array, .. } | Term::Gather { array, .. } | Term::Padded { array, .. } => arrays[array].dtype,
             Term::Position { .. } => DType::I32,
             Term::Fold { source, .. } => self.dtype(arrays, source),
         }
@@ -206,6 +222,10 @@ impl Section {
             roles.push(match *term {
                 Term::Position { address } | Term::Load { address, .. } | Term::Gather { address, .. } => {
                     Roles(inherited | self.addresses[address].roles().0)
+                }
+                Term::Padded { address, ref limits, .. } => {
+                    let all = limits.iter().map(|limit| limit.0).chain([address]);
+                    Roles(all.fold(0, |set, address| set | self.addresses[address].roles().0))
                 }
                 Term::Fold { .. } => Roles::of([Role::Outer]),
                 Term::Total { .. } => Roles::of([Role::Outer, Role::Row, Role::Column, Role::Along]),

@@ -20,6 +20,7 @@ mod inline;
 mod kernel;
 mod lower;
 mod memory;
+mod opaque;
 mod pack;
 mod plan;
 mod statements;

@@ -3,7 +3,7 @@
 //! Afterwards a task that overwrites its base is that base's last reader, and no sum is too long for one workgroup.
 
 use smallvec::{SmallVec, smallvec};
-use tenure_graph::{AxisSet, DType, Graph, Layout, Offset, Op, Operand, Pointwise, Reduction};
+use tenure_graph::{AxisSet, DType, Graph, Layout, Offset, Op, Operand, Pointwise, Product, Reduction};
 
 use crate::Target;
 use crate::domain::{Domain, Role};
@@ -64,12 +64,11 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Vec<Task> {
         operands.iter_mut().for_each(|operand| operand.node = task_of[operand.node]);
         let task = match node.op {
             Op::Reduce { fold, axes } => lowering.reduce(fold, axes, operands.remove(0)),
-            Op::Matmul => lowering.matmul(node.dtype, operands),
+            Op::Matmul(product) => lowering.matmul(product, node.dtype, operands),
             op if op.overwrites() => lowering.overwrite(op, operands, base_is_read_later),
             op => {
-                if matches!(op, Op::Gather { .. }) {
-                    lowering.give_buffer(&mut operands[0]);
-                }
+                let tables = if op.is_opaque() { operands.len() } else { matches!(op, Op::Gather { .. }).into() };
+                operands[..tables].iter_mut().for_each(|table| lowering.give_buffer(table));
                 lowering.push(op, node.dtype, node.len as usize, operands)
             }
         };
@@ -162,26 +161,41 @@ impl Lowering<'_> {
         self.reduce(fold, AxisSet::default().with(0), dense(task, &[parts, len]))
     }
 
-    fn matmul(&mut self, dtype: DType, mut operands: Operands) -> usize {
-        let domain = Domain::of(Op::Matmul, &operands[0].layout.shape);
+    /// The two factors of a product, with any coordinates folded into the one that they pad.
+    fn factors(&mut self, product: Product, mut operands: Operands) -> Operands {
+        if operands.len() > 2 {
+            let padded = usize::from(product.padded);
+            self.give_buffer(&mut operands[padded]);
+            let table = operands[padded].clone();
+            let (shape, dtype) = (table.layout.shape.clone(), self.tasks[table.node].dtype);
+            let reads = [table].into_iter().chain(operands.drain(2..)).collect();
+            operands[padded] = dense(self.push(Op::Padded, dtype, shape.iter().product(), reads), &shape);
+        }
+        operands
+    }
+
+    fn matmul(&mut self, product: Product, dtype: DType, mut operands: Operands) -> usize {
+        let domain = Domain::of(Op::Matmul(product), &operands[0].layout.shape);
         let (rows, columns) = (domain.extent(Role::Row), domain.extent(Role::Column));
         let thin = rows.min(columns) <= geometry::thin_extent(self.target.class) || domain.extent(Role::Along) == 1;
         if dtype.is_float() && !(thin && self.target.fusion) {
-            let parts = Tile::choose(self.target, &domain).1.parts;
-            let task = self.push(Op::Matmul, dtype, domain.folded().numel(), operands);
+            let (parts, factors) = (Tile::choose(self.target, &domain).1.parts, self.factors(product, operands));
+            let task = self.push(Op::Matmul(product), dtype, domain.folded().numel(), factors);
             return self.fold_parts(task, parts, Reduction::Sum);
         }
         // The sum goes where it makes the larger operand be read in the order of its memory.
-        let last = operands[0].layout.rank() - 1;
-        let (larger, free) = if rows > columns { (0, last - 2) } else { (1, last - 1) };
-        let strides = &operands[larger].layout.strides;
-        let axis = if strides[free] == 1 && strides[last] != 1 { free } else { last };
-        let order: Vec<_> = (0..axis).chain([last]).chain(axis..last).collect();
+        let larger = &operands[usize::from(rows <= columns)].layout;
+        let rank = larger.rank();
+        let kept = (0..rank).filter(|&dim| !product.along.contains(dim)).count();
+        let fastest = larger.dims().rposition(|(size, stride)| size > 1 && stride == 1);
+        let first = fastest.unwrap_or(kept).min(kept);
+        let order: Vec<_> = (0..first).chain(kept..rank).chain(first..kept).collect();
         operands.iter_mut().for_each(|operand| operand.layout = operand.layout.permute(&order));
-        let products = self.map(Pointwise::Mul, operands);
+        let factors = self.factors(product, operands);
+        let products = self.map(Pointwise::Mul, factors);
         if domain.extent(Role::Along) == 1 {
             return products.node;
         }
-        self.reduce(Reduction::Sum, AxisSet::default().with(axis), products)
+        self.reduce(Reduction::Sum, (first..first + rank - kept).collect(), products)
     }
 }

@@ -124,8 +124,10 @@ impl<'a> Statements<'a> {
     fn define(&mut self, term: usize) {
         let mut code = String::new();
         let whole = match self.section.terms[term] {
-            Term::Load { array, .. } | Term::Gather { array, .. } if self.kernel.arrays[array].vector => {
-                let _ = writeln!(code, "let t{term} = read_a{array}(({}) / 4u);", self.position(term, 0));
+            Term::Load { array, .. } | Term::Gather { array, .. } | Term::Padded { array, .. }
+                if self.kernel.arrays[array].vector =>
+            {
+                let _ = writeln!(code, "let t{term} = {};", self.load(term, array, 0));
                 true
             }
             _ => false,
@@ -169,9 +171,21 @@ impl<'a> Statements<'a> {
                 let (start, index) = (self.address(address, lane), self.value(index, lane));
                 format!("{start} + u32(clamp({index}, 0, i32({}) - 1)) * {}", word(bound), word(stride))
             }
-            Term::Load { address, .. } | Term::Position { address } => self.address(address, lane),
+            Term::Load { address, .. } | Term::Padded { address, .. } | Term::Position { address } => {
+                self.address(address, lane)
+            }
             _ => unreachable!("only loads have positions"),
         }
+    }
+
+    /// One lane of a term that loads, or all four if its array holds vectors.
+    fn load(&mut self, term: usize, array: usize, lane: usize) -> String {
+        let position = self.position(term, lane);
+        let index = if self.kernel.arrays[array].vector { format!("({position}) / 4u") } else { position };
+        let Term::Padded { limits, .. } = &self.section.terms[term] else { return format!("read_a{array}({index})") };
+        let below =
+            |&(address, limit): &(usize, WordId)| format!("({} < {})", self.address(address, lane), word(limit));
+        format!("read_a{array}_if({index}, {})", limits.iter().map(below).collect::<Vec<_>>().join(" & "))
     }
 
     fn expression(&mut self, term: usize, lane: usize) -> String {
@@ -179,8 +193,8 @@ impl<'a> Statements<'a> {
         match section.terms[term] {
             Term::Scalar { word: id, dtype } => format!("bitcast<{}>({})", scalar(dtype), word(id)),
             Term::Position { .. } => format!("i32({})", self.position(term, lane)),
-            Term::Load { array, .. } | Term::Gather { array, .. } => {
-                format!("read_a{array}({})", self.position(term, lane))
+            Term::Load { array, .. } | Term::Gather { array, .. } | Term::Padded { array, .. } => {
+                self.load(term, array, lane)
             }
             Term::Total { .. } if self.lanes() > 1 => format!("total[{lane}]"),
             Term::Total { .. } => "total".into(),

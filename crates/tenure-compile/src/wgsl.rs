@@ -4,10 +4,10 @@ use std::sync::LazyLock;
 
 use minijinja::value::merge_maps;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
-use tenure_graph::{DType, Pointwise, Reduction};
+use tenure_graph::{DType, Op, Pointwise, Reduction};
 
 use crate::domain::Role;
-use crate::geometry::Tile;
+use crate::geometry::{MERGE_CHUNK, Tile};
 use crate::kernel::{Array, Family, Kernel, Section, Store, Term};
 use crate::statements::{Statements, function, scalar, word};
 
@@ -51,6 +51,20 @@ impl Kernel {
             Family::Matmul { tile, along_k, ragged } => self.matmul(tile, along_k, ragged),
             Family::Scan => self.scan(last),
             Family::Scatter { add } => context! { add, ..self.scatter(last) },
+            Family::Sort { merges } => context! {
+                merges,
+                float => self.arrays[0].dtype.is_float(),
+                first_run => Op::SORT_RUN,
+                chunk => MERGE_CHUNK,
+            },
+            Family::Recurrent { cell, backward, tile } => context! {
+                backward,
+                tile,
+                cell => format!("{cell:?}").to_lowercase(),
+                gates => cell.gates(),
+                slots => cell.slots(backward),
+                operands => last.results.as_slice(),
+            },
         };
         let context = context! {
             arrays,
@@ -70,6 +84,7 @@ impl Kernel {
     fn libraries(&self) -> Vec<&'static str> {
         use Pointwise::*;
         let mut libraries = vec!["math/arithmetic.wgsl"];
+        libraries.extend(matches!(self.family, Family::Recurrent { .. }).then_some("math/exponential.wgsl"));
         for term in self.sections.iter().flat_map(|section| &section.terms) {
             libraries.extend_from_slice(match term {
                 Term::Apply { op: Exp | Expm1 | Log | Log1p | Log2 | Tanh | Sigmoid | Erf | Pow, .. } => {

@@ -59,6 +59,8 @@ pub enum ErrorKind {
     Limit,
     /// A user's WGSL was refused.
     Shader,
+    /// A file cannot be read or written, or does not hold what it should.
+    File,
     /// No suitable adapter was found.
     NoAdapter,
     /// The device has no memory left.

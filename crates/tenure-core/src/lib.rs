@@ -11,6 +11,7 @@ mod autograd;
 mod device;
 mod ops;
 mod record;
+mod sequence;
 mod site;
 mod tensor;
 mod update;
@@ -21,16 +22,18 @@ pub use autograd::{
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use ops::{
-    BinaryCrossEntropy, CrossEntropy, CustomKernel, Generator, Ints, MultiMargin, Operand, PadMode, Reduction, Source,
-    einsum, manual_seed, with_default_generator,
+    AttentionOptions, BatchNormOptions, BinaryCrossEntropy, ConvOptions, CrossEntropy, CustomKernel, Generator,
+    Interpolation, Ints, MultiMargin, Operand, PadMode, Pool, Reduction, Sizes, Source, einsum, manual_seed,
+    with_default_generator,
 };
 #[doc(hidden)]
 pub use record::Trace;
+pub use sequence::{PackedSequence, RecurrentCell};
 pub use site::{Site, as_op};
 pub use tensor::{
     Element, Handle, HandleKind, Lease, MemoryEntry, MemoryReport, OwnershipTable, StorageRow, Strict, Tensor,
     WriteLease, strict,
 };
 pub use tenure_gpu::{DeviceClass, DeviceOptions, Stats, wgpu};
-pub use tenure_graph::DType;
+pub use tenure_graph::{DType, Recurrence};
 pub use update::Update;

@@ -83,9 +83,19 @@ impl Update {
     /// Makes the writes and submits all of this thread's pending work, without waiting. On failure nothing is written.
     #[track_caller]
     pub fn commit(self) -> Result<()> {
+        as_op("update", || record::report_skipped_steps(None).and_then(|()| self.make(true)))
+    }
+
+    /// Makes the writes and submits nothing, for statistics that a forward pass keeps.
+    #[track_caller]
+    pub fn record(self) -> Result<()> {
+        self.make(false)
+    }
+
+    #[track_caller]
+    fn make(self, submits: bool) -> Result<()> {
         as_op("update", || {
             let _untracked = no_grad();
-            record::report_skipped_steps(None)?;
             let mut devices: Vec<Device> = Vec::new();
             for (tensor, _) in &self.changes {
                 let device = tensor.device()?;
@@ -97,9 +107,10 @@ impl Update {
             }
             let mut undo = Vec::with_capacity(self.changes.len());
             let written = faults.guard().and_then(|skip| self.write(skip, &mut undo));
-            let result = written.and_then(|()| devices.iter().try_for_each(record::flush));
+            let result = written.and_then(|()| devices.iter().filter(|_| submits).try_for_each(record::flush));
             match result {
-                Ok(()) => faults.watch(),
+                Ok(()) if submits => faults.watch(),
+                Ok(()) => {}
                 Err(_) => undo.into_iter().rev().for_each(Undo::restore),
             }
             result

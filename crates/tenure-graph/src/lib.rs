@@ -9,4 +9,4 @@ mod overlap;
 pub use dtype::DType;
 pub use graph::{Arguments, Graph, Node, Offset, Operand};
 pub use layout::{Dims, Layout, MAX_ELEMENTS, MAX_RANK, copy_dims};
-pub use op::{AxisSet, Op, Pointwise, Reduction};
+pub use op::{AxisSet, Op, Pointwise, Product, Recurrence, Reduction};

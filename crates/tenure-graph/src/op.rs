@@ -108,6 +108,58 @@ impl FromIterator<usize> for AxisSet {
     }
 }
 
+/// The parts that the dims of a domain play in a product. The dims in no set count independent matrices.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Product {
+    /// The dims along which `b` does not vary.
+    pub rows: AxisSet,
+    /// The dims along which `a` does not vary.
+    pub columns: AxisSet,
+    /// The dims that are summed. They come last.
+    pub along: AxisSet,
+    /// Which of `a` and `b` any coordinates belong to.
+    pub padded: u8,
+}
+
+/// The formula of one step of a recurrent layer, as PyTorch defines it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Recurrence {
+    /// An Elman cell with `tanh`.
+    Tanh,
+    /// An Elman cell with `relu`.
+    Relu,
+    /// A gated recurrent unit, with the gates r, z, n.
+    Gru,
+    /// Long short-term memory, with the gates i, f, g, o.
+    Lstm,
+}
+
+impl Recurrence {
+    /// How many blocks of rows its weights have.
+    pub const fn gates(self) -> usize {
+        match self {
+            Self::Tanh | Self::Relu => 1,
+            Self::Gru => 3,
+            Self::Lstm => 4,
+        }
+    }
+
+    /// How many tensors its state has.
+    pub const fn states(self) -> usize {
+        if matches!(self, Self::Lstm) { 2 } else { 1 }
+    }
+
+    /// How many numbers an [`Op::Recurrent`] gives for each unit of each row.
+    pub const fn slots(self, backward: bool) -> usize {
+        match (self, backward) {
+            (Self::Tanh | Self::Relu, _) => 1,
+            (Self::Gru, false) | (Self::Lstm, true) => 5,
+            (Self::Gru, true) => 7,
+            (Self::Lstm, false) => 6,
+        }
+    }
+}
+
 /// What a node computes.
 ///
 /// A node runs over a *domain*, a shape that all its operands are broadcast to, and its result is a flat array.
@@ -138,9 +190,12 @@ pub enum Op {
         /// The dims that are folded.
         axes: AxisSet,
     },
-    /// Operands `a`, `b` over a domain `[batch.., m, n, k]`: the sum of `a * b` over `k`.
-    /// `a` does not vary along `n`, nor `b` along `m`.
-    Matmul,
+    /// Operands `table`, then coordinates: `table`, or zero wherever a coordinate is outside its node, an [`Op::Iota`].
+    /// Positions wrap around at 2^32, so offsets and strides may stand for negative numbers.
+    Padded,
+    /// Operands `a`, `b`: the sum of `a * b` over some dims; the result is the other dims in row-major order.
+    /// Any further operands are coordinates, with which one factor is [`Op::Padded`]. That makes it a convolution.
+    Matmul(Product),
     /// Running sums along `axis` that start afresh every [`Op::SCAN_BLOCK`] elements.
     Scan {
         /// The dim that is summed along.
@@ -160,6 +215,29 @@ pub enum Op {
         /// Indices are clamped to `0..bound`.
         bound: u32,
     },
+    /// One pass of a stable merge sort of each line of a whole node. The result is the keys, as `i32`s that compare as
+    /// the elements do, and then their indices.
+    Sort {
+        /// The elements in a line.
+        length: u32,
+        /// The length of the sorted runs in the operand, which is an earlier pass. Pairs of them are merged. With 0 the
+        /// operand is the elements themselves, and the result has runs of [`Op::SORT_RUN`].
+        run: u32,
+        /// Whether the first pass gives the greatest element the least key.
+        descending: bool,
+    },
+    /// A recurrent layer over packed sequences, or its gradient. `shaders/recurrent.wgsl` lays out its operands, which
+    /// are whole nodes, and its result.
+    Recurrent {
+        /// The formula of a step.
+        cell: Recurrence,
+        /// Whether it is the gradient.
+        backward: bool,
+        /// The number of sequences.
+        batch: u32,
+        /// The units of a state, a multiple of four.
+        width: u32,
+    },
     /// Operands `base`, then any number of inputs, each a whole node: a user's shader, which may change any of `base`.
     Custom {
         /// The number under which the device knows the shader.
@@ -173,6 +251,19 @@ impl Op {
     /// How far one thread sums in an [`Op::Scan`]. Longer scans are composed from several.
     pub const SCAN_BLOCK: usize = 128;
 
+    /// The length of the runs that the first pass of an [`Op::Sort`] makes.
+    pub const SORT_RUN: usize = 16;
+
+    /// Whether its kernel addresses whole operands in a way of its own, so that nothing can be fused into it.
+    pub fn is_opaque(self) -> bool {
+        matches!(self, Self::Sort { .. } | Self::Recurrent { .. } | Self::Custom { .. })
+    }
+
+    /// Whether it is an [`Op::Matmul`].
+    pub fn is_product(self) -> bool {
+        matches!(self, Self::Matmul(_))
+    }
+
     /// Whether the result is the first operand's node with some elements changed.
     pub fn overwrites(self) -> bool {
         matches!(self, Self::Write | Self::Scatter { .. } | Self::Custom { .. })
@@ -180,7 +271,7 @@ impl Op {
 
     /// Whether each element of the result can be computed by itself, from one point of the domain.
     pub fn is_pointwise(self) -> bool {
-        matches!(self, Self::Map(_) | Self::Gather { .. })
+        matches!(self, Self::Map(_) | Self::Gather { .. } | Self::Padded)
     }
 
     /// Whether the elements come from a rule and lie in no buffer.

@@ -73,8 +73,13 @@ impl Call<'_> {
 
     /// The gradient of an output, which is zeros if nothing used it.
     pub fn grad(&self, index: usize) -> Tensor {
+        self.shared_grad(index).clone()
+    }
+
+    /// [`Self::grad`] without the copy, for a rule that does not write to it.
+    pub(crate) fn shared_grad(&self, index: usize) -> Tensor {
         match self.backward.grads.get(index) {
-            Some(Some(gradient)) => gradient.clone(),
+            Some(Some(gradient)) => gradient.share(),
             Some(None) => Tensor::zeros(&self.backward.node.shapes[index], self.device),
             None => error!(Argument, "there is no output {index}").into(),
         }
@@ -92,6 +97,21 @@ fn apply<F: Function>(function: F, tensors: &[&Tensor]) -> Result<Vec<Tensor>> {
     let outputs = Site::within(None, || function.forward(tensors))?;
     drop(untracked);
     let arrays = outputs.iter().map(|output| output.array()?.compact()).collect::<Result<Vec<_>>>()?;
+    let first_kept = if matches!(F::KEEP, Keep::Outputs | Keep::Both) { 0 } else { arrays.len() };
+    attach(inputs, arrays, (matches!(F::KEEP, Keep::Inputs | Keep::Both), first_kept), move |call| {
+        // Copies, since the program may go on to write to what it gave.
+        Site::within(None, || function.backward(call)).map(|gradients| gradients.to_vec())
+    })
+}
+
+/// `arrays` as tensors whose history leads to `inputs` through `rule`, which may read the inputs if they are kept, and
+/// the outputs from the first that is.
+pub(super) fn attach(
+    inputs: Vec<Input>,
+    arrays: Vec<Array>,
+    (keeps_inputs, first_kept): (bool, usize),
+    rule: impl Fn(&Call) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
+) -> Result<Vec<Tensor>> {
     let Some(device) = inputs.iter().find(|input| input.edge.is_some()).map(|input| input.array.device().clone())
     else {
         return Ok(arrays.into_iter().map(|array| Tensor::without_history(array, &inputs)).collect());
@@ -104,20 +124,19 @@ fn apply<F: Function>(function: F, tensors: &[&Tensor]) -> Result<Vec<Tensor>> {
     );
 
     let mut saved = Vec::new();
-    if matches!(F::KEEP, Keep::Inputs | Keep::Both) {
+    if keeps_inputs {
         saved = inputs.iter().enumerate().map(|(slot, input)| Saved::input(slot, input)).collect::<Result<_>>()?;
     }
-    if matches!(F::KEEP, Keep::Outputs | Keep::Both) {
-        saved.extend((inputs.len()..).zip(&arrays).map(|(slot, array)| Saved::new(slot, array.clone(), None)));
-    }
+    let kept = (inputs.len()..).zip(&arrays).skip(first_kept);
+    saved.extend(kept.map(|(slot, array)| Saved::new(slot, array.clone(), None)));
     let rule = move |backward: &Backward| -> Result<Contributions> {
-        let gradients = Site::within(None, || function.backward(&Call { backward, device: &device }))?;
+        let gradients = rule(&Call { backward, device: &device })?;
         let count = backward.wanted.len();
         ensure!(gradients.len() == count, Argument, "`backward` gave {} gradients for {count} inputs", gradients.len());
         let checked = |(index, gradient): (usize, Option<Tensor>)| {
             let Some(gradient) = gradient.filter(|_| backward.wanted[index]) else { return Ok(None) };
             gradient.check_gradient_of(backward.shape(index), &device)?;
-            Ok::<_, Error>(Some(gradient.clone().into()))
+            Ok::<_, Error>(Some(gradient.into()))
         };
         gradients.into_iter().enumerate().map(checked).collect()
     };

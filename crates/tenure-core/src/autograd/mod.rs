@@ -3,6 +3,7 @@
 mod attach;
 mod engine;
 mod function;
+mod fused;
 mod gradient;
 mod mode;
 mod node;
@@ -13,6 +14,7 @@ mod watch;
 pub(crate) use attach::{Backward, Input, Uses};
 pub use engine::{GradOptions, grad};
 pub use function::{Call, Function, Keep};
+pub(crate) use fused::Fused;
 pub(crate) use gradient::{Contribution, Gradient, Rows};
 pub use mode::{GradMode, checkpoint, enable_grad, is_grad_enabled, no_grad};
 pub(crate) use node::{Edge, Walk};

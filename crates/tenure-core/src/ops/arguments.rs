@@ -163,6 +163,35 @@ macro_rules! tuple_ints {
 tuple_ints!(() (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 tuple_ints!((A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5));
 
+/// A size for each of `N` spatial dims: an array, or one number for all.
+pub trait Sizes<const N: usize>: Copy {
+    /// The sizes.
+    fn sizes(self) -> [usize; N];
+}
+
+impl<const N: usize> Sizes<N> for usize {
+    fn sizes(self) -> [usize; N] {
+        [self; N]
+    }
+}
+
+impl<const N: usize> Sizes<N> for [usize; N] {
+    fn sizes(self) -> Self {
+        self
+    }
+}
+
+/// A setter for each named field of `N` sizes.
+macro_rules! size_setters {
+    ($($name:ident),*) => {$(
+        #[doc = concat!("These settings with another `", stringify!($name), "`.")]
+        #[must_use]
+        pub fn $name(self, $name: impl Sizes<N>) -> Self {
+            Self { $name: $name.sizes(), ..self }
+        }
+    )*};
+}
+
 /// A dim among `rank`, counted from the end if negative. With no dims, 0 and -1 are accepted.
 pub(crate) fn wrap_dim(dim: isize, rank: usize) -> Result<usize> {
     let count = rank.max(1) as isize;

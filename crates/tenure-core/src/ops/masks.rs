@@ -98,7 +98,7 @@ impl Tensor {
     }
 
     /// How far right of the diagonal each element of the last two dims is.
-    fn past_diagonal(&self) -> Result<Self> {
+    pub(super) fn past_diagonal(&self) -> Result<Self> {
         let (shape, device) = (self.dims()?, self.device()?);
         let &[.., rows, columns] = shape.as_slice() else {
             return Err(error!(Shape, "shape {shape:?} has no two dims for a matrix"));

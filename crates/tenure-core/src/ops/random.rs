@@ -66,6 +66,11 @@ impl Generator {
         Tensor::op("rand", || self.draw(Pointwise::Uniform, DType::F32, shape.as_ref(), device))
     }
 
+    /// Factors that are 0 with probability `p`, and whose mean is 1.
+    pub(super) fn dropout_factors(&mut self, p: f64, shape: &[usize], device: &Device) -> Tensor {
+        self.rand(shape, device).lt(p).choose(0.0, 1.0 / (1.0 - p))
+    }
+
     /// Standard normal `f32`s.
     #[track_caller]
     pub fn randn(&mut self, shape: impl AsRef<[usize]>, device: &Device) -> Tensor {
@@ -148,7 +153,9 @@ impl Tensor {
     pub fn dropout(&self, p: f64) -> Self {
         Self::op("dropout", || {
             ensure!((0.0..=1.0).contains(&p), Argument, "the probability must be from 0 to 1, not {p}");
-            Ok(if p == 0.0 { self.clone() } else { self * self.rand_like().lt(p).choose(0.0, 1.0 / (1.0 - p)) })
+            let (shape, device) = (self.dims()?, self.device()?);
+            let factors = || with_default_generator(|generator| generator.dropout_factors(p, &shape, &device));
+            Ok(if p == 0.0 { self.clone() } else { self * factors() })
         })
     }
 }

@@ -35,6 +35,16 @@ impl Folding {
         self.folded().map(|dim| self.shape[dim]).product()
     }
 
+    /// Whether a tensor of `shape`, broadcast to this one, can differ among the elements of one result.
+    pub fn varies(&self, shape: &[usize]) -> bool {
+        (0..self.shape.len()).rev().zip(shape.iter().rev()).any(|(dim, &size)| size != 1 && self.axes.contains(dim))
+    }
+
+    /// A view of the first of the elements that go into each result.
+    pub fn first(&self, tensor: &Tensor) -> Result<Tensor> {
+        tensor.viewed(|layout| self.folded().fold(layout.clone(), |layout, dim| layout.slice(dim, 0, 1, 1)))
+    }
+
     fn apply(&self, array: &Array, fold: Fold) -> Result<Array> {
         let mut result = array.reduce(fold, self.axes)?;
         if !self.keepdim {
@@ -168,7 +178,7 @@ impl Tensor {
         Self::op("argmin", || Folding::new(self, dim.into().as_slice(), keepdim)?.place_of_extreme(self, Fold::Min))
     }
 
-    fn with_values_at(&self, dim: isize, indices: Self, keepdim: bool) -> (Self, Self) {
+    pub(super) fn with_values_at(&self, dim: isize, indices: Self, keepdim: bool) -> (Self, Self) {
         let values = self.gather(dim, &indices);
         if keepdim { (values, indices) } else { (values.squeeze(dim).clone(), indices.squeeze(dim).clone()) }
     }

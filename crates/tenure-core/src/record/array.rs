@@ -202,21 +202,6 @@ impl Array {
         Ok(Self { value, layout: layout.into() })
     }
 
-    /// The products of `[batch.., m, k]` and `[batch.., k, n]`, whose batch dims are equal.
-    pub fn matmul(&self, other: &Self) -> Result<Self> {
-        let last = self.layout.rank() - 1;
-        let (m, n) = (self.shape()[last - 1], other.shape()[last]);
-        let mut shape = self.layout.shape.clone();
-        shape[last] = n;
-        let len = check_shape(&shape)?;
-        if self.shape()[last] == 0 {
-            return Self::full(self.device(), self.dtype(), &shape, 0.0);
-        }
-        let a = self.with_layout(self.layout.insert(last, n, 0));
-        let b = other.with_layout(other.layout.transpose(last - 1, last).insert(last - 1, m, 0));
-        Ok(Self::new(Value::record(self.device(), Op::Matmul, self.dtype(), len, smallvec![a, b])?, &shape))
-    }
-
     /// Running sums along `dim` that start afresh every [`Op::SCAN_BLOCK`] elements.
     pub fn scan_blocks(&self, dim: usize) -> Result<Self> {
         let op = Op::Scan { axis: dim as u8 };

@@ -68,6 +68,8 @@ impl Bounds {
             Op::Map(Pointwise::FloorDivide) if of(1).low > 0 && of(1).high > 0 => of(0).corners(of(1), i64::div_euclid),
             Op::Map(Pointwise::Remainder) if of(1).low > 0 && of(1).high > 0 => Self::indices(of(1).high as usize),
             Op::Map(Pointwise::Select) => of(1).union(of(2)),
+            // Only the indices are ever read.
+            Op::Sort { length, .. } => Self::indices(length as usize),
             Op::Write => of(0).union(of(1)),
             _ => Self::ANY,
         }

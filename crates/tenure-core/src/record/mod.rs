@@ -3,8 +3,10 @@
 mod array;
 mod bounds;
 mod capture;
+mod convolution;
 mod fault;
 mod pending;
+mod product;
 mod read;
 mod replay;
 mod value;
@@ -12,6 +14,7 @@ mod value;
 pub(crate) use array::{Array, broadcast_shapes, check_shape};
 pub use capture::Trace;
 pub(crate) use capture::{Capture, compute, flush};
+pub(crate) use convolution::{Axis, Convolution, channels_last};
 pub(crate) use fault::{Faults, report_skipped_steps};
 pub(crate) use pending::{flush_if_keeping_activations, flush_if_large};
 pub(crate) use replay::Replay;

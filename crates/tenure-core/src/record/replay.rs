@@ -74,13 +74,14 @@ impl Replay {
             State::Pending { op, operands } => (*op, operands.clone()),
             _ => return Ok(()),
         };
+        let is_padded = op.is_product() && operands.len() > 2;
         let origin = |(place, operand): (usize, Array)| {
             if let Some(position) = position(&replay.0.lock(), &operand.value) {
                 return Ok((Origin::Logged(position), operand.layout));
             }
-            // A table, a base and a shader's input are read beyond their layouts.
+            // A table, a base and a shader's input are read beyond their layouts, and padding lies outside its node.
             let is_whole =
-                matches!(op, Op::Custom { .. }) || (place == 0 && (op.overwrites() || matches!(op, Op::Gather { .. })));
+                op.is_opaque() || is_padded || (place == 0 && (op.overwrites() || matches!(op, Op::Gather { .. })));
             let kept = if is_whole { operand } else { Self::unlogged(|| operand.unpinned())? };
             Ok((Origin::Outside(kept.value), kept.layout))
         };

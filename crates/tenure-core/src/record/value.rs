@@ -138,6 +138,12 @@ impl Value {
         Ok(value)
     }
 
+    /// Records a primitive that takes its operands whole.
+    pub fn record_opaque(op: Op, dtype: DType, len: usize, operands: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let operands: Operands = operands.into_iter().map(|value| Array::new(value, &[])).collect();
+        Self::record(&operands[0].device().clone(), op, dtype, len, operands)
+    }
+
     /// Records a copy, which gets a buffer of its own and depends on just `faults`.
     pub fn copied(&self, faults: Faults) -> Result<Self> {
         let whole = smallvec![Array::whole(self.clone())];
