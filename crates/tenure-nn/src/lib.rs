@@ -2,20 +2,22 @@
 
 // Lets `#[derive(Module)]` find `tenure::nn` in this crate too.
 extern crate self as tenure;
-
 pub mod data;
+#[doc(hidden)]
+pub mod init;
 mod layers;
 mod module;
 pub mod optim;
 mod param;
+mod weights;
 
 /// Parameters, modules and layers.
 pub mod nn {
     pub use tenure_derive::Module;
 
-    pub use crate::layers::{
-        Dropout, Embedding, Flatten, Gelu, Lambda, Layer, Linear, Relu, Sequential, Sigmoid, Silu, Tanh,
-    };
-    pub use crate::module::{Module, Visitor};
+    #[doc(inline)]
+    pub use crate::init;
+    pub use crate::layers::*;
+    pub use crate::module::{Mode, Module, Visitor};
     pub use crate::param::{Named, Param};
 }

@@ -1,8 +1,10 @@
 use std::collections::HashSet;
+use std::path::Path;
 
 use tenure_core::{Device, Result, Tensor, as_op};
 
 use crate::param::{Named, Param};
+use crate::weights;
 
 /// Something that holds parameters. Derive it.
 ///
@@ -34,6 +36,30 @@ pub trait Module {
         Visitor::over(self).buffers
     }
 
+    /// Handles on the parameters and buffers, as in PyTorch: a tied one comes under each of its names.
+    fn state_dict(&self) -> Vec<Named> {
+        Visitor::over(self).everything
+    }
+
+    /// Writes [`Self::state_dict`] to a safetensors file, which replaces any old one only once it is whole.
+    #[track_caller]
+    fn save(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        as_op("save", || weights::save(&self.state_dict(), path.as_ref()))
+    }
+
+    /// Sets the parameters and buffers from a safetensors file. If any name is missing, extra or misshapen, the error
+    /// lists them all and nothing changes.
+    #[track_caller]
+    fn load(&mut self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        as_op("load", || weights::load(&self.state_dict(), path.as_ref()))
+    }
+
     /// Removes the gradient of every parameter.
     fn zero_grad(&self) {
         self.parameters().iter().for_each(|parameter| parameter.zero_grad());
@@ -56,6 +82,7 @@ pub struct Visitor {
     seen: HashSet<usize>,
     parameters: Vec<Named>,
     buffers: Vec<Named>,
+    everything: Vec<Named>,
 }
 
 impl Visitor {
@@ -75,7 +102,29 @@ impl Visitor {
     /// A tensor that holds an error is listed too, so that whatever takes the list reports it.
     fn first_sight(&mut self, tensor: &Tensor) -> Option<Named> {
         let is_new = tensor.id().map_or(true, |id| self.seen.insert(id));
-        is_new.then(|| Named { name: self.path.join("."), tensor: tensor.share() })
+        self.everything.push(Named { name: self.path.join("."), tensor: tensor.share() });
+        self.everything.last().filter(|_| is_new).map(Named::from)
+    }
+}
+
+/// A field that knows whether its module is training, as it is at first.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mode {
+    evaluating: bool,
+}
+
+impl Mode {
+    /// Whether the module is training.
+    pub fn is_training(self) -> bool {
+        !self.evaluating
+    }
+}
+
+impl Module for Mode {
+    fn visit(&self, _: &mut Visitor) {}
+
+    fn set_training(&mut self, training: bool) {
+        self.evaluating = !training;
     }
 }
 

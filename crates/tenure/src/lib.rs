@@ -31,8 +31,12 @@ pub use tenure_nn::{data, nn, optim};
 pub mod prelude {
     pub use crate::data::Loader;
     pub use crate::nn::{
-        Dropout, Embedding, Flatten, Gelu, Layer, Linear, Module, Param, Relu, Sequential, Sigmoid, Silu, Tanh,
+        AdaptiveAvgPool2d, AvgPool2d, BatchNorm, Conv1d, Conv2d, ConvTranspose2d, Dropout, Embedding, Flatten, Gelu,
+        GroupNorm, Gru, Layer, LayerNorm, Linear, Lstm, MaxPool2d, Module, MultiheadAttention, Param, Relu, RmsNorm,
+        Rnn, Sequential, Sigmoid, Silu, Tanh,
     };
-    pub use crate::optim::{Adam, AdamW, Sgd};
-    pub use crate::{DType, Device, Reduction, Tensor, manual_seed, no_grad};
+    pub use crate::optim::{Adam, AdamW, Schedule, Sgd};
+    pub use crate::{
+        AttentionOptions, ConvOptions, DType, Device, PackedSequence, Pool, Reduction, Tensor, manual_seed, no_grad,
+    };
 }

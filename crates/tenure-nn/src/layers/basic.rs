@@ -1,9 +1,9 @@
-//! Layers with PyTorch's parameter names, layouts and initialisers. Weights are drawn from the thread's default
-//! generator.
+//! Dense layers, embeddings, activations and their container.
 
 use tenure_core::{Device, Tensor, as_op};
 
-use crate::nn::{Module, Param, Visitor};
+use crate::init::default_uniform;
+use crate::nn::{Mode, Module, Param, Visitor};
 
 /// A module that takes one tensor and gives one.
 pub trait Layer: Module + Send + Sync {
@@ -25,8 +25,7 @@ impl Linear {
     /// A layer whose weight and bias are uniform within `1 / sqrt(inputs)` of 0.
     #[track_caller]
     pub fn new(inputs: usize, outputs: usize, device: &Device) -> Self {
-        let bound = if inputs == 0 { 0.0 } else { (inputs as f64).sqrt().recip() };
-        let uniform = |shape: &[usize]| Param::new(Tensor::rand(shape, device) * (2.0 * bound) - bound);
+        let uniform = |shape: &[usize]| Param::new(default_uniform(shape, inputs, device));
         as_op("Linear::new", || Self { weight: uniform(&[outputs, inputs]), bias: Some(uniform(&[outputs])) })
     }
 
@@ -77,31 +76,23 @@ impl Layer for Embedding {
 }
 
 /// [`Tensor::dropout`] while training, and nothing in evaluation.
-#[derive(Debug)]
+#[derive(Debug, Module)]
 pub struct Dropout {
     /// The probability that an element is dropped.
     pub p: f64,
-    training: bool,
+    mode: Mode,
 }
 
 impl Dropout {
     /// A layer that drops each element with probability `p`.
     pub fn new(p: f64) -> Self {
-        Self { p, training: true }
-    }
-}
-
-impl Module for Dropout {
-    fn visit(&self, _: &mut Visitor) {}
-
-    fn set_training(&mut self, training: bool) {
-        self.training = training;
+        Self { p, mode: Mode::default() }
     }
 }
 
 impl Layer for Dropout {
     fn forward(&self, input: &Tensor) -> Tensor {
-        input.dropout(if self.training { self.p } else { 0.0 })
+        input.dropout(if self.mode.is_training() { self.p } else { 0.0 })
     }
 }
 
@@ -132,6 +123,16 @@ function_layers! {
     Silu: silu();
     /// Makes all dims but the first into one.
     Flatten: flatten(1, -1);
+}
+
+/// [`Tensor::leaky_relu`] as a layer, with its negative slope.
+#[derive(Clone, Copy, Debug, Module)]
+pub struct LeakyRelu(pub f64);
+
+impl Layer for LeakyRelu {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        input.leaky_relu(self.0)
+    }
 }
 
 /// A function as a layer. It cannot capture anything, so it cannot hide a parameter from the optimizer.

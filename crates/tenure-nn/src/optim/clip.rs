@@ -35,3 +35,16 @@ pub fn clip_grad_norm_(
         Ok(norm)
     })
 }
+
+/// Brings each element of the gradients of `parameters` within `limit` of 0.
+#[track_caller]
+pub fn clip_grad_value_(parameters: impl IntoIterator<Item: Into<Named>>, limit: f64) -> Result<()> {
+    let parameters: Vec<Named> = parameters.into_iter().map(Into::into).collect();
+    as_op("clip_grad_value_", || {
+        let _untracked = no_grad();
+        check_range("limit", limit, 0.0..)?;
+        parameters
+            .iter()
+            .try_for_each(|parameter| parameter.grad()?.map_or(Ok(()), |mut own| own.clamp_(-limit, limit)))
+    })
+}

@@ -4,10 +4,12 @@ mod adam;
 mod adaptive;
 mod clip;
 mod optimizer;
+mod schedule;
 mod sgd;
 
 pub use adam::{Adam, AdamOptions, AdamW, AdamWOptions};
 pub use adaptive::{Adagrad, AdagradOptions, RmsProp, RmsPropOptions};
-pub use clip::clip_grad_norm_;
+pub use clip::{clip_grad_norm_, clip_grad_value_};
 pub use optimizer::{Algorithm, Optimizer, Step};
+pub use schedule::Schedule;
 pub use sgd::{Sgd, SgdOptions};

@@ -5,6 +5,7 @@ use std::ops::RangeBounds;
 
 use tenure_core::{Device, Result, Tensor, Update, as_op, ensure, no_grad};
 
+use super::Schedule;
 use crate::nn::Named;
 
 /// The settings and formula of an optimizer.
@@ -72,6 +73,9 @@ pub(super) fn check_range(name: &str, value: f64, range: impl RangeBounds<f64> +
 
 struct Slot {
     parameter: Named,
+    group: usize,
+    /// Whether no step has been taken since it was added.
+    is_new: bool,
     /// Made at the parameter's first step.
     state: Vec<Tensor>,
     /// The steps that it has taken. The count lives on the device, which may skip a step, and parameters that have
@@ -79,12 +83,19 @@ struct Slot {
     steps: Option<Tensor>,
 }
 
+struct Group<A> {
+    algorithm: A,
+    /// Before the schedule's factor.
+    lr: f64,
+}
+
 /// Updates parameters from their gradients. See [`Sgd`](super::Sgd), [`Adam`](super::Adam) and the other aliases.
 pub struct Optimizer<A> {
-    algorithm: A,
-    lr: f64,
+    groups: Vec<Group<A>>,
     slots: Vec<Slot>,
-    expects_every_gradient: bool,
+    schedule: Schedule,
+    steps_taken: u64,
+    allows_unused: bool,
 }
 
 impl<A: Algorithm> Optimizer<A> {
@@ -97,45 +108,74 @@ impl<A: Algorithm> Optimizer<A> {
     /// An optimizer with the given settings.
     #[track_caller]
     pub fn with_options(parameters: impl IntoIterator<Item: Into<Named>>, lr: f64, options: A) -> Result<Self> {
+        let (groups, slots, schedule) = (Vec::new(), Vec::new(), Schedule::constant());
+        let mut optimizer = Self { groups, slots, schedule, steps_taken: 0, allows_unused: false };
+        as_op("Optimizer::new", || optimizer.add_group(parameters, lr, options)).map(|_| optimizer)
+    }
+
+    /// Adds parameters with a learning rate and settings of their own, and gives their group's number. The first
+    /// parameters are group 0, and none may be in two groups.
+    #[track_caller]
+    pub fn add_group(
+        &mut self,
+        parameters: impl IntoIterator<Item: Into<Named>>,
+        lr: f64,
+        options: A,
+    ) -> Result<usize> {
         let parameters: Vec<Named> = parameters.into_iter().map(Into::into).collect();
-        as_op("Optimizer::new", || {
+        as_op("add_group", || {
             check_range("lr", lr, 0.0..)?;
             options.check()?;
-            let (mut slots, mut seen) = (Vec::new(), HashSet::new());
-            for (position, mut parameter) in parameters.into_iter().enumerate() {
+            let earlier = self.parameters().map(|parameter| parameter.id()).collect::<Result<HashSet<_>>>()?;
+            let (group, mut slots, mut seen) = (self.groups.len(), Vec::new(), HashSet::new());
+            for (position, mut parameter) in (self.slots.len()..).zip(parameters) {
                 if parameter.name.is_empty() {
                     parameter.name = format!("parameter {position}");
                 }
-                ensure!(
-                    parameter.is_leaf()?,
-                    Argument,
-                    "{} has history, so it is no leaf and gets no gradient",
-                    parameter.name
-                );
-                if seen.insert(parameter.id()?) {
-                    slots.push(Slot { parameter, state: Vec::new(), steps: None });
+                let (name, id) = (&parameter.name, parameter.id()?);
+                ensure!(parameter.is_leaf()?, Argument, "{name} has history, so it is no leaf and gets no gradient");
+                ensure!(!earlier.contains(&id), Argument, "{name} is already in another group");
+                if seen.insert(id) {
+                    slots.push(Slot { parameter, group, state: Vec::new(), steps: None, is_new: true });
                 }
             }
             ensure!(!slots.is_empty(), Argument, "there are no parameters");
-            Ok(Self { algorithm: options, lr, slots, expects_every_gradient: true })
+            self.slots.append(&mut slots);
+            self.groups.push(Group { algorithm: options, lr });
+            Ok(group)
         })
+    }
+
+    /// This optimizer with every group's rate multiplied by the schedule's factor, which moves on at each step.
+    #[track_caller]
+    pub fn with_schedule(self, schedule: Schedule) -> Result<Self> {
+        as_op("with_schedule", || schedule.check()).map(|()| Self { schedule, ..self })
     }
 
     /// Lets the first step pass over parameters with no gradient, as later steps do. Frozen parameters need this.
     #[must_use]
     pub fn allow_unused(self) -> Self {
-        Self { expects_every_gradient: false, ..self }
+        Self { allows_unused: true, ..self }
     }
 
-    /// The learning rate.
+    /// The learning rate of the first group at the next step.
     pub fn lr(&self) -> f64 {
-        self.lr
+        self.groups[0].lr * self.schedule.factor(self.steps_taken)
     }
 
-    /// Changes the learning rate, which compiles and plans nothing.
+    /// Gives every group this learning rate, which any schedule then scales. It compiles and plans nothing.
     #[track_caller]
     pub fn set_lr(&mut self, lr: f64) -> Result<()> {
-        as_op("set_lr", || check_range("lr", lr, 0.0..)).map(|()| self.lr = lr)
+        as_op("set_lr", || (0..self.groups.len()).try_for_each(|group| self.set_group_lr(group, lr)))
+    }
+
+    /// Like [`Self::set_lr`], for one group.
+    #[track_caller]
+    pub fn set_group_lr(&mut self, group: usize, lr: f64) -> Result<()> {
+        as_op("set_group_lr", || {
+            ensure!(group < self.groups.len(), Argument, "there is no group {group}, only {}", self.groups.len());
+            check_range("lr", lr, 0.0..).map(|()| self.groups[group].lr = lr)
+        })
     }
 
     /// The parameters.
@@ -164,9 +204,9 @@ impl<A: Algorithm> Optimizer<A> {
         as_op("step", || {
             let _untracked = no_grad();
             let active = self.slots.iter().map(|slot| slot.parameter.has_grad()).collect::<Result<Vec<_>>>()?;
-            if self.expects_every_gradient {
-                let unused = self.parameters().zip(&active).filter(|(_, active)| !**active);
-                let names: Vec<_> = unused.map(|(parameter, _)| parameter.name.as_str()).collect();
+            if !self.allows_unused {
+                let unused = self.slots.iter().zip(&active).filter(|(slot, active)| slot.is_new && !**active);
+                let names: Vec<_> = unused.map(|(slot, _)| slot.parameter.name.as_str()).collect();
                 ensure!(
                     names.is_empty(),
                     NoHistory,
@@ -177,35 +217,33 @@ impl<A: Algorithm> Optimizer<A> {
             let mut update = Update::default();
             for (steps, members) in self.cohorts(&active)? {
                 let (number, device) = (&steps + 1, steps.device()?);
-                let shared = self.algorithm.share(self.lr, &number, &device);
+                let Group { algorithm, lr } = &self.groups[self.slots[members[0]].group];
+                let shared = algorithm.share(lr * self.schedule.factor(self.steps_taken), &number, &device);
                 for member in members {
                     let Slot { parameter, state, .. } = &mut self.slots[member];
                     if state.is_empty() {
-                        *state = self
-                            .algorithm
-                            .initial_state()
-                            .into_iter()
-                            .map(|value| parameter.full_like(value))
-                            .collect();
+                        *state =
+                            algorithm.initial_state().into_iter().map(|value| parameter.full_like(value)).collect();
                     } else if state[0].device()? != device {
                         Tensor::move_to(state, &device)?;
                     }
-                    self.algorithm.apply(&shared, Step { parameter, state, update: &mut update })?;
+                    algorithm.apply(&shared, Step { parameter, state, update: &mut update })?;
                 }
-                if self.algorithm.counts_steps() {
+                if algorithm.counts_steps() {
                     update.set(&steps, number)?;
                 }
             }
             update.commit()?;
-            self.expects_every_gradient = false;
+            self.slots.iter_mut().for_each(|slot| slot.is_new = false);
+            self.steps_taken += 1;
             Ok(())
         })
     }
 
-    /// The active slots, grouped by a step count that is on their device and that no idle slot shares.
+    /// The active slots of each group, gathered by a step count that is on their device and that no other slot shares.
     fn cohorts(&mut self, active: &[bool]) -> Result<Vec<(Tensor, Vec<usize>)>> {
-        let count_id = |slot: &Slot| slot.steps.as_ref().and_then(|steps| steps.id().ok());
-        let mut groups: Vec<(Option<usize>, Device, Vec<usize>)> = Vec::new();
+        let count_id = |slot: &Slot| (slot.group, slot.steps.as_ref().and_then(|steps| steps.id().ok()));
+        let mut groups: Vec<(_, Device, Vec<usize>)> = Vec::new();
         let mut sharers = HashMap::<_, usize>::new();
         for (index, slot) in self.slots.iter().enumerate() {
             let (id, device) = (count_id(slot), slot.parameter.device()?);

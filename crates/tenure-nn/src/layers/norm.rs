@@ -1,0 +1,151 @@
+//! Normalising layers. Weights start at 1 and biases at 0; set either to `None` to do without.
+
+use tenure_core::{BatchNormOptions, Device, Tensor, Update};
+
+use crate::nn::{Layer, Mode, Module, Param};
+
+#[track_caller]
+fn filled(shape: &[usize], value: f32, device: &Device) -> Option<Param> {
+    Some(Param::new(Tensor::full(shape, value, device)))
+}
+
+/// [`Tensor::batch_norm`] of `[batch, channels, ..]`: PyTorch's `BatchNorm1d`, `2d` and `3d`.
+#[derive(Debug, Module)]
+pub struct BatchNorm {
+    /// Of shape `[channels]`.
+    pub weight: Option<Param>,
+    /// Of shape `[channels]`.
+    pub bias: Option<Param>,
+    /// A buffer, which training updates and evaluation uses.
+    pub running_mean: Tensor,
+    /// Likewise.
+    pub running_var: Tensor,
+    /// A buffer that counts the batches of training.
+    pub num_batches_tracked: Tensor,
+    /// The share of the running statistics that a batch replaces; 0.1 by default.
+    pub momentum: f64,
+    /// What is added to the variance; 1e-5 by default.
+    pub eps: f64,
+    mode: Mode,
+}
+
+impl BatchNorm {
+    /// A layer in training mode.
+    #[track_caller]
+    pub fn new(channels: usize, device: &Device) -> Self {
+        let BatchNormOptions { momentum, eps, .. } = BatchNormOptions::default();
+        Self {
+            weight: filled(&[channels], 1.0, device),
+            bias: filled(&[channels], 0.0, device),
+            running_mean: Tensor::zeros([channels], device),
+            running_var: Tensor::ones([channels], device),
+            num_batches_tracked: Tensor::scalar(0, device),
+            momentum,
+            eps,
+            mode: Mode::default(),
+        }
+    }
+}
+
+impl Layer for BatchNorm {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        Tensor::op("BatchNorm", || {
+            let (running, training) = (Some((&self.running_mean, &self.running_var)), self.mode.is_training());
+            let options = BatchNormOptions { running, training, momentum: self.momentum, eps: self.eps };
+            let result = input.batch_norm(self.weight.as_deref(), self.bias.as_deref(), options);
+            result.check()?;
+            if training {
+                let mut update = Update::default();
+                update.set(&self.num_batches_tracked, &self.num_batches_tracked + 1)?;
+                update.record()?;
+            }
+            Ok(result)
+        })
+    }
+}
+
+/// [`Tensor::layer_norm`] with a weight and bias of its own.
+#[derive(Debug, Module)]
+pub struct LayerNorm {
+    /// Of the normalised shape.
+    pub weight: Option<Param>,
+    /// Of the normalised shape.
+    pub bias: Option<Param>,
+    /// The last dims of an input.
+    pub normalized_shape: Vec<usize>,
+    /// What is added to the variance; 1e-5 by default.
+    pub eps: f64,
+}
+
+impl LayerNorm {
+    /// A layer over the last dims, which have this shape.
+    #[track_caller]
+    pub fn new(shape: impl AsRef<[usize]>, device: &Device) -> Self {
+        let shape = shape.as_ref();
+        Self {
+            weight: filled(shape, 1.0, device),
+            bias: filled(shape, 0.0, device),
+            normalized_shape: shape.into(),
+            eps: 1e-5,
+        }
+    }
+}
+
+impl Layer for LayerNorm {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        input.layer_norm(&self.normalized_shape, self.weight.as_deref(), self.bias.as_deref(), self.eps)
+    }
+}
+
+/// [`Tensor::rms_norm`] with a weight of its own.
+#[derive(Debug, Module)]
+pub struct RmsNorm {
+    /// Of the normalised shape.
+    pub weight: Option<Param>,
+    /// The last dims of an input.
+    pub normalized_shape: Vec<usize>,
+    /// What is added to the mean square; by default [`f32::EPSILON`].
+    pub eps: f64,
+}
+
+impl RmsNorm {
+    /// A layer over the last dims, which have this shape.
+    #[track_caller]
+    pub fn new(shape: impl AsRef<[usize]>, device: &Device) -> Self {
+        let shape = shape.as_ref();
+        Self { weight: filled(shape, 1.0, device), normalized_shape: shape.into(), eps: f32::EPSILON.into() }
+    }
+}
+
+impl Layer for RmsNorm {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        input.rms_norm(&self.normalized_shape, self.weight.as_deref(), self.eps)
+    }
+}
+
+/// [`Tensor::group_norm`] with a weight and bias of its own.
+#[derive(Debug, Module)]
+pub struct GroupNorm {
+    /// Of shape `[channels]`.
+    pub weight: Option<Param>,
+    /// Of shape `[channels]`.
+    pub bias: Option<Param>,
+    /// Into how many runs the channels are cut.
+    pub groups: usize,
+    /// What is added to the variance; 1e-5 by default.
+    pub eps: f64,
+}
+
+impl GroupNorm {
+    /// A layer for `channels` in `groups`.
+    #[track_caller]
+    pub fn new(groups: usize, channels: usize, device: &Device) -> Self {
+        Self { weight: filled(&[channels], 1.0, device), bias: filled(&[channels], 0.0, device), groups, eps: 1e-5 }
+    }
+}
+
+impl Layer for GroupNorm {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        input.group_norm(self.groups, self.weight.as_deref(), self.bias.as_deref(), self.eps)
+    }
+}

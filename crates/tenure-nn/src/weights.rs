@@ -1,0 +1,185 @@
+//! Tensors by name, to and from safetensors files.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use half::{bf16, f16};
+use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::{Dtype, View};
+use tenure_core::{DType, Error, ErrorKind, Result, Tensor, Update, ensure};
+
+use crate::nn::Named;
+
+/// The longest header that the format's own reader takes.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+fn file_error(action: &str, path: &Path, cause: impl Display) -> Error {
+    Error::new(ErrorKind::File, format!("cannot {action} {}: {cause}", path.display()))
+}
+
+/// A tensor that is brought to the host only when its turn to be written comes.
+struct Outgoing<'a> {
+    tensor: &'a Tensor,
+    dtype: Dtype,
+    shape: Vec<usize>,
+    /// The writer has no way to hear of an error.
+    failure: &'a RefCell<Option<Error>>,
+}
+
+impl View for Outgoing<'_> {
+    fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        let bytes = match self.dtype {
+            Dtype::BOOL => self.tensor.to_vec::<bool>().map(|flags| flags.into_iter().map(u8::from).collect()),
+            Dtype::I64 => self
+                .tensor
+                .to_vec::<i32>()
+                .map(|ints| ints.into_iter().flat_map(|int| i64::from(int).to_le_bytes()).collect()),
+            _ => self.tensor.to_vec::<f32>().map(|floats| floats.into_iter().flat_map(f32::to_le_bytes).collect()),
+        };
+        Cow::Owned(bytes.unwrap_or_else(|error| {
+            self.failure.borrow_mut().get_or_insert(error);
+            vec![0; self.data_len()]
+        }))
+    }
+
+    fn data_len(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.bitsize() / 8
+    }
+}
+
+/// Replaces the file only once all of the new one is on the disk.
+pub(crate) fn save(tensors: &[Named], path: &Path) -> Result<()> {
+    let (failure, mut outgoing, mut devices) = (RefCell::new(None), BTreeMap::new(), Vec::new());
+    for Named { name, tensor } in tensors {
+        let dtype = match tensor.dtype()? {
+            DType::Bool => Dtype::BOOL,
+            DType::I32 => Dtype::I64,
+            _ => Dtype::F32,
+        };
+        let is_new =
+            outgoing.insert(name, Outgoing { tensor, dtype, shape: tensor.shape()?, failure: &failure }).is_none();
+        ensure!(is_new, Argument, "two tensors are named {name:?}");
+        let device = tensor.device()?;
+        if !devices.contains(&device) {
+            device.synchronize()?;
+            devices.push(device);
+        }
+    }
+    let failed = |cause: &dyn Display| file_error("write", path, cause);
+    let target = path.canonicalize().unwrap_or(path.into());
+    let folder = tempfile::tempdir_in(target.parent().unwrap_or(&target)).map_err(|error| failed(&error))?;
+    let (draft, format) = (folder.path().join("weights"), HashMap::from([("format".into(), "pt".into())]));
+    safetensors::serialize_to_file(outgoing, Some(format), &draft).map_err(|error| failed(&error))?;
+    failure.take().map_or(Ok(()), Err)?;
+    let synced = File::options().write(true).open(&draft).and_then(|file| file.sync_all());
+    synced.and_then(|()| std::fs::rename(&draft, &target)).map_err(|error| failed(&error))
+}
+
+/// A file whose header has been read and checked.
+struct Incoming<'a> {
+    path: &'a Path,
+    file: File,
+    header: Metadata,
+    data_start: u64,
+}
+
+impl<'a> Incoming<'a> {
+    fn open(path: &'a Path) -> Result<Self> {
+        let read = || -> Result<_, Box<dyn std::error::Error>> {
+            let (mut file, mut length) = (File::open(path)?, [0; 8]);
+            let size = file.metadata()?.len();
+            let header_bytes =
+                if size < 8 { u64::MAX } else { file.read_exact(&mut length).map(|()| u64::from_le_bytes(length))? };
+            if header_bytes > MAX_HEADER_BYTES.min(size.saturating_sub(8)) {
+                return Err("it is not a safetensors file, or its header is cut off".into());
+            }
+            let mut text = vec![0; header_bytes as usize];
+            file.read_exact(&mut text)?;
+            let header: Metadata =
+                serde_json::from_slice(&text).map_err(|error| format!("its header is damaged: {error}"))?;
+            let (data_start, named) = (8 + header_bytes, header.data_len() as u64);
+            if size - data_start != named {
+                return Err(format!("its header names {named} bytes of data, but it has {}", size - data_start).into());
+            }
+            Ok(Self { path, file, header, data_start })
+        };
+        read().map_err(|cause| file_error("read", path, cause))
+    }
+
+    /// The tensor `name`, on the device of `like`.
+    fn tensor(&self, name: &str, info: &TensorInfo, like: &Tensor) -> Result<Tensor> {
+        fn decode<const N: usize, T>(bytes: &[u8], convert: impl Fn([u8; N]) -> T) -> Vec<T> {
+            bytes.as_chunks().0.iter().copied().map(convert).collect()
+        }
+        let (mut file, mut bytes) = (&self.file, vec![0; info.data_offsets.1 - info.data_offsets.0]);
+        let sought = file.seek(SeekFrom::Start(self.data_start + info.data_offsets.0 as u64));
+        sought.and_then(|_| file.read_exact(&mut bytes)).map_err(|error| file_error("read", self.path, error))?;
+        let (shape, device) = (&info.shape, &like.device()?);
+        let floats = match info.dtype {
+            Dtype::BOOL => return Ok(Tensor::from_vec(decode(&bytes, |[byte]| byte != 0), shape, device)),
+            Dtype::I32 => return Ok(Tensor::from_vec(decode(&bytes, i32::from_le_bytes), shape, device)),
+            Dtype::I64 => {
+                let ints: Result<_, _> =
+                    decode(&bytes, |int| i32::try_from(i64::from_le_bytes(int))).into_iter().collect();
+                let ints =
+                    ints.map_err(|_| file_error("load", self.path, format!("a number in {name:?} does not fit i32")))?;
+                return Ok(Tensor::from_vec(ints, shape, device));
+            }
+            Dtype::F16 => decode(&bytes, |half| f16::from_le_bytes(half).to_f32()),
+            Dtype::BF16 => decode(&bytes, |half| bf16::from_le_bytes(half).to_f32()),
+            Dtype::F64 => decode(&bytes, |double| f64::from_le_bytes(double) as f32),
+            _ => decode(&bytes, f32::from_le_bytes),
+        };
+        Ok(Tensor::from_vec(floats, shape, device))
+    }
+}
+
+fn can_hold(dtype: DType, stored: Dtype) -> bool {
+    match stored {
+        Dtype::BOOL => dtype == DType::Bool,
+        Dtype::I32 | Dtype::I64 => dtype == DType::I32,
+        Dtype::F16 | Dtype::BF16 | Dtype::F32 | Dtype::F64 => dtype.is_float(),
+        _ => false,
+    }
+}
+
+/// Writes the file's values to `tensors`, all or none. A tensor with several names needs just one of them.
+pub(crate) fn load(tensors: &[Named], path: &Path) -> Result<()> {
+    let incoming = Incoming::open(path)?;
+    let mut unused: BTreeMap<_, _> = incoming.header.tensors().into_iter().collect();
+    let (mut found, mut covered, mut problems) = (Vec::new(), HashSet::new(), Vec::new());
+    for named @ Named { name, tensor } in tensors {
+        let Some(info) = unused.remove(name) else { continue };
+        let (shape, dtype) = (tensor.shape()?, tensor.dtype()?);
+        if info.shape != shape || !can_hold(dtype, info.dtype) {
+            problems
+                .push(format!("{name:?} is {:?} of {}, but should be {shape:?} of {dtype}", info.shape, info.dtype));
+        }
+        found.extend(covered.insert(tensor.id()?).then_some((named, info)));
+    }
+    for Named { name, tensor } in tensors {
+        problems.extend((!covered.contains(&tensor.id()?)).then(|| format!("{name:?} is missing")));
+    }
+    problems.extend(unused.keys().map(|name| format!("{name:?} is not in the module")));
+    if !problems.is_empty() {
+        return Err(file_error("load", path, format!("it does not fit the module:\n  {}", problems.join("\n  "))));
+    }
+    let mut update = Update::default();
+    for (Named { name, tensor }, info) in found {
+        update.set(tensor, incoming.tensor(name, info, tensor)?.to_dtype(tensor.dtype()?))?;
+    }
+    update.record()
+}
