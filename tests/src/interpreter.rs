@@ -59,7 +59,7 @@ pub fn evaluate(trace: &Trace, inputs: &[Vec<f64>]) -> Vec<Vec<f64>> {
                 }
                 totals
             }
-            Op::Matmul => {
+            Op::Matmul(_) if operands.len() == 2 => {
                 let products: Vec<_> = elements(0).into_iter().zip(elements(1)).map(|(a, b)| a * b).collect();
                 products.chunks(products.len() / len).map(|terms| terms.iter().sum()).collect()
             }
@@ -83,7 +83,7 @@ pub fn evaluate(trace: &Trace, inputs: &[Vec<f64>]) -> Vec<Vec<f64>> {
                 }
                 base
             }
-            Op::Custom { .. } => panic!("a user's shader has no definition but itself"),
+            op => panic!("{op:?} is checked against a definition of its own"),
         };
         values.push(result);
     }

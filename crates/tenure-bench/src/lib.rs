@@ -4,4 +4,4 @@ mod measure;
 mod workloads;
 
 pub use measure::{Report, measure};
-pub use workloads::{Step, WORKLOADS, Workload};
+pub use workloads::{GptBlock, ResNet18, Step, WORKLOADS, Workload};

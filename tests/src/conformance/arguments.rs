@@ -60,6 +60,17 @@ impl<'a> Arguments<'a> {
         Ok(self.get::<Option<_>>(name)?.unwrap_or_default())
     }
 
+    /// A size is unsigned, so a negative one arrives as one that is too large.
+    pub fn size(&self, name: &str) -> Result<usize> {
+        Ok(self.get::<isize>(name)? as usize)
+    }
+
+    /// A list of sizes, as any collection of that length.
+    pub fn sizes<T: TryFrom<Vec<usize>>>(&self, name: &str) -> Result<T> {
+        let sizes: Vec<_> = self.ints(name)?.into_iter().map(|size| size as usize).collect();
+        sizes.try_into().ok().with_context(|| format!("argument `{name}` has the wrong length"))
+    }
+
     pub fn number(&self, name: &str) -> Result<f64> {
         self.get::<Number>(name)?.value()
     }

@@ -129,7 +129,6 @@ pub fn optimizer(op: &str, a: &Arguments) -> Result<OptimizerStep> {
 
 pub fn expect(op: &str, a: &Arguments) -> Result<()> {
     match op {
-        "expect" => expect_values(a)?,
         "expect_no_grad" => ensure!(!a.tensor("tensor")?.has_grad()?, "it has a gradient"),
         "expect_shares_storage" => {
             let shares = a.tensor("a")?.shares_storage(a.tensor("b")?)?;
@@ -140,7 +139,24 @@ pub fn expect(op: &str, a: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn expect_values(a: &Arguments) -> Result<()> {
+/// The format leaves the order of ties in an unstable sort open. This gives the listed indices with each run of ties in
+/// ascending order, which is tenure's.
+fn with_ties_in_order(listed: Vec<f64>, input: &Tensor, dim: isize) -> Result<Vec<f64>> {
+    let (shape, elements) = (input.shape()?, values(input)?);
+    let Some(&length) = shape.get(dim.rem_euclid(shape.len().max(1) as isize) as usize) else { return Ok(listed) };
+    let step: usize = shape[dim.rem_euclid(shape.len() as isize) as usize + 1..].iter().product();
+    let mut ordered = listed.clone();
+    for start in (0..listed.len()).filter(|place| (place / step).is_multiple_of(length)) {
+        let mut line: Vec<_> = listed[start..].iter().copied().step_by(step).take(length).collect();
+        let element = |index: f64| elements.get(start + (index as usize).min(length) * step);
+        line.chunk_by_mut(|&a, &b| element(a) == element(b)).for_each(|ties| ties.sort_by(f64::total_cmp));
+        ordered[start..].iter_mut().step_by(step).zip(line).for_each(|(place, index)| *place = index);
+    }
+    Ok(ordered)
+}
+
+/// `sorted` is the input and dim of the unstable sort whose indices the tensor is, if it is.
+pub fn expect_values(a: &Arguments, sorted: Option<&(Tensor, isize)>) -> Result<()> {
     let tensor = a.tensor("tensor")?;
     let (shape, dtype) = (a.get::<Vec<usize>>("shape")?, a.dtype()?);
     ensure!((tensor.shape()?, tensor.dtype()?) == (shape.clone(), dtype), "{tensor:?} should be {shape:?} of {dtype}");
@@ -149,6 +165,10 @@ fn expect_values(a: &Arguments) -> Result<()> {
     }
     let (found, wanted, rtol, atol) = (values(tensor)?, listed_values(a)?, a.number("rtol")?, a.number("atol")?);
     ensure!(found.len() == wanted.len(), "{} values are listed for shape {shape:?}", wanted.len());
+    let wanted = match sorted {
+        Some((input, dim)) => with_ties_in_order(wanted, input, *dim)?,
+        None => wanted,
+    };
     for (position, (got, want)) in found.into_iter().zip(wanted).enumerate() {
         let want = dtype.decode(dtype.encode(want));
         let is_close = want.is_finite() && (got - want).abs() <= atol + rtol * want.abs();

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use tenure::{BinaryCrossEntropy, CrossEntropy, MultiMargin, PadMode, Tensor};
 
 use super::arguments::Arguments;
+use super::{layers, sequences};
 
 pub fn apply(op: &str, a: &Arguments) -> Result<Vec<Tensor>> {
     let x = || a.tensor("input");
@@ -19,8 +20,13 @@ pub fn apply(op: &str, a: &Arguments) -> Result<Vec<Tensor>> {
         "unbind" => x()?.unbind(a.get("dim")?)?,
         "max_dim" => <[_; 2]>::from(x()?.max_dim(a.get("dim")?, a.get("keepdim")?)).into(),
         "min_dim" => <[_; 2]>::from(x()?.min_dim(a.get("dim")?, a.get("keepdim")?)).into(),
+        "sort" => <[_; 2]>::from(x()?.sort(a.get("dim")?, a.get("descending")?)).into(),
+        "topk" => <[_; 2]>::from(x()?.topk(a.size("k")?, a.get("dim")?, a.get("largest")?)).into(),
+        "scaled_dot_product_attention" => vec![layers::attention(a)?],
+        "rnn" | "gru" | "lstm" => sequences::recurrent(op, a)?,
+        _ if op.ends_with("_sequence") => sequences::apply(op, a)?,
         _ => {
-            for family in [elementwise, reduction, movement, indexing, loss]
+            for family in [elementwise, reduction, movement, indexing, loss, layers::apply]
                 .into_iter()
                 .filter(|_| a.values.contains_key("input"))
             {
@@ -94,8 +100,7 @@ fn movement(op: &str, x: &Tensor, a: &Arguments) -> Result<Option<Tensor>> {
     };
     Ok(Some(match op {
         "transpose" => x.transpose(a.get("dim0")?, a.get("dim1")?),
-        // A length is unsigned, so a negative one arrives as one that is too long.
-        "narrow" => x.narrow(a.get("dim")?, a.get("start")?, a.get::<isize>("length")? as usize),
+        "narrow" => x.narrow(a.get("dim")?, a.get("start")?, a.size("length")?),
         "select" => x.select(a.get("dim")?, a.get("index")?),
         "slice" => {
             x.slice(a.get("dim")?, (end("start", Bound::Included)?, end("end", Bound::Excluded)?), a.get("step")?)

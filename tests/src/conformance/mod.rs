@@ -4,6 +4,8 @@
 mod arguments;
 mod effects;
 mod functions;
+mod layers;
+mod sequences;
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,13 +24,6 @@ pub struct Case {
     /// Its name.
     pub name: String,
     steps: Vec<Step>,
-}
-
-impl Case {
-    /// Whether some step is one of `ops`.
-    pub fn uses(&self, ops: &[&str]) -> bool {
-        self.steps.iter().any(|step| ops.contains(&step.op.as_str()))
-    }
 }
 
 #[derive(Deserialize)]
@@ -81,10 +76,12 @@ struct Scope<'a> {
     devices: &'a [Device; 2],
     tensors: HashMap<String, Tensor>,
     optimizers: HashMap<String, OptimizerStep>,
+    /// For the indices from each sort that need not be stable, its input and its dim.
+    unstable: HashMap<String, (Tensor, isize)>,
 }
 
 fn run_case(case: &Case, devices: &[Device; 2]) -> Result<()> {
-    let mut scope = Scope { devices, tensors: HashMap::new(), optimizers: HashMap::new() };
+    let mut scope = Scope { devices, tensors: HashMap::new(), optimizers: HashMap::new(), unstable: HashMap::new() };
     for (number, step) in case.steps.iter().enumerate() {
         scope.run(step).with_context(|| format!("step {number} ({})", step.op.escape_debug()))?;
     }
@@ -131,7 +128,13 @@ impl Scope<'_> {
 
     fn apply(&mut self, step: &Step) -> Result<Vec<Tensor>> {
         let arguments = Arguments { values: &step.args, tensors: &self.tensors };
+        if let ("sort", [_, indices]) = (step.op.as_str(), step.out.as_slice())
+            && !arguments.get::<bool>("stable")?
+        {
+            self.unstable.insert(indices.clone(), (arguments.tensor("input")?.detach().clone(), arguments.get("dim")?));
+        }
         match step.op.as_str() {
+            "expect" => effects::expect_values(&arguments, self.unstable.get(&arguments.get::<String>("tensor")?))?,
             "drop" => drop(self.tensors.remove(&arguments.get::<String>("tensor")?)),
             "optimizer_step" => {
                 self.optimizers.get_mut(&arguments.get::<String>("optimizer")?).context("no such optimizer")?()?

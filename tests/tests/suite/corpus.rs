@@ -7,29 +7,15 @@ use tenure::{DeviceClass, DeviceOptions};
 use tenure_tests::conformance::run_file;
 use tenure_tests::device_with;
 
-const FILES: &[&str] = &[
-    "ops-elementwise",
-    "ops-reductions",
-    "ops-movement",
-    "ops-indexing",
-    "ops-matmul",
-    "ops-softmax-losses",
-    "nonfinite",
-    "higher-order",
-    "optim",
-    "alias",
-];
-/// Cases of these files that use ops which tenure lacks are left out.
-const MISSING_OPS: &[&str] = &["sort", "scaled_dot_product_attention", "conv2d", "layer_norm"];
-
 fn passes(one_in: usize, change: fn(&mut DeviceOptions)) {
     let devices = [device_with(change), device_with(change)];
-    for file in FILES {
+    let files = Path::new(env!("CORPUS")).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> = files.filter(|path| path.extension().is_some_and(|extension| extension == "jsonl")).collect();
+    assert!(!files.is_empty());
+    for file in files {
         let rng = std::cell::RefCell::new(fastrand::Rng::with_seed(1));
-        let path = Path::new(env!("CORPUS")).join(format!("{file}.jsonl"));
-        let outcome =
-            run_file(&path, &devices, |case| !case.uses(MISSING_OPS) && rng.borrow_mut().usize(..one_in) == 0);
-        assert!(outcome.passed > 0 && outcome.failures.is_empty(), "{file}: {:#?}", outcome.failures);
+        let outcome = run_file(&file, &devices, |_| rng.borrow_mut().usize(..one_in) == 0);
+        assert!(outcome.passed > 0 && outcome.failures.is_empty(), "{}: {:#?}", file.display(), outcome.failures);
     }
 }
 

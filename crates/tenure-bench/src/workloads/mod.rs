@@ -1,6 +1,13 @@
 //! The workloads, written as a user would write them. Their inputs are random and already on the device.
 
+mod gpt;
+mod lstm;
+mod resnet;
+
+pub use gpt::GptBlock;
+pub use resnet::ResNet18;
 use tenure::Result;
+use tenure::optim::{Algorithm, Optimizer};
 use tenure::prelude::*;
 
 /// One step of a workload, which submits its work and gives its loss, if it has one.
@@ -24,8 +31,42 @@ pub const WORKLOADS: &[Workload] = &[
         summary: "a window tagger, batch 1, margin loss, SGD, its prediction read at every step",
         build: tagger,
     },
+    Workload {
+        name: "lstm",
+        summary: "an LSTM of 256 on 64 packed sequences (tiny: 8) with new lengths at every step, Adam",
+        build: lstm::lstm,
+    },
+    Workload {
+        name: "resnet18",
+        summary: "ResNet-18 on 3x32x32 images, batch 128 (tiny: 4), SGD with momentum",
+        build: resnet::resnet18,
+    },
+    Workload {
+        name: "gpt-mini",
+        summary: "6 layers of width 384, context 256, batch 64 (tiny: 2 layers, batch 2), AdamW",
+        build: gpt::gpt_mini,
+    },
+    Workload {
+        name: "gpt2",
+        summary: "12 layers of width 768, context 1024, batch 8 (tiny: 1 layer, context 128, batch 1), AdamW",
+        build: gpt::gpt2,
+    },
     Workload { name: "matmul", summary: "one 4096x4096x4096 product (tiny: 512), no gradient", build: matmul },
 ];
+
+/// The step that descends `loss`.
+fn training<A: Algorithm + 'static>(
+    mut optimizer: Optimizer<A>,
+    mut loss: impl FnMut() -> Result<Tensor> + 'static,
+) -> Step {
+    Box::new(move || {
+        let loss = loss()?;
+        optimizer.zero_grad();
+        loss.backward()?;
+        optimizer.step()?;
+        Ok(Some(loss))
+    })
+}
 
 #[derive(Module)]
 struct Vae {
@@ -43,20 +84,12 @@ fn vae(device: &Device, _tiny: bool) -> Result<Step> {
         decoder: Sequential::new().then(Linear::new(20, 400, device)).then(Relu).then(Linear::new(400, 784, device)),
     };
     let images = Tensor::rand([128, 784], device);
-    let mut adam = Adam::new(model.parameters(), 1e-3)?;
-    let loss = move || {
+    Ok(training(Adam::new(model.parameters(), 1e-3)?, move || {
         let hidden = model.encoder.forward(&images).relu();
         let (mean, log_var) = (model.mean.forward(&hidden), model.log_var.forward(&hidden));
         let latent = &mean + mean.randn_like() * (0.5 * &log_var).exp();
         let divergence = -0.5 * (1.0 + &log_var - &mean * &mean - log_var.exp()).sum_all();
-        model.decoder.forward(&latent).binary_cross_entropy_with_logits(&images, Reduction::Sum) + divergence
-    };
-    Ok(Box::new(move || {
-        let loss = loss();
-        adam.zero_grad();
-        loss.backward()?;
-        adam.step()?;
-        Ok(Some(loss))
+        Ok(model.decoder.forward(&latent).binary_cross_entropy_with_logits(&images, Reduction::Sum) + divergence)
     }))
 }
 

@@ -1,16 +1,13 @@
-//! The two data sets: embedded digits, and IDX files as Fashion-MNIST ships them.
+//! Images from IDX files, as Fashion-MNIST ships them.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use flate2::read::MultiGzDecoder;
 use tenure::{Device, Tensor};
 
-/// E. Alpaydin and C. Kaynak, Optical Recognition of Handwritten Digits, UCI Machine Learning Repository, as shipped by
-/// scikit-learn (BSD-3-Clause). Each line has 64 pixels from 0 to 16 and then the digit.
-const DIGITS: &[u8] = include_bytes!("digits.csv.gz");
 /// The most pixels or labels in one file.
 const MAX_BYTES: usize = 1 << 28;
 
@@ -19,8 +16,8 @@ pub struct Images {
     /// Rows and columns.
     pub size: [usize; 2],
     pub labels: Vec<u8>,
-    pixels: Vec<u8>,
-    white: f32,
+    pub pixels: Vec<u8>,
+    pub white: f32,
 }
 
 impl Images {
@@ -31,19 +28,8 @@ impl Images {
     }
 }
 
-/// The training and test sets of the embedded digits. Every fifth is for testing.
-pub fn digits() -> Result<(Images, Images)> {
-    let mut sets = [(); 2].map(|()| Images { size: [8, 8], labels: Vec::new(), pixels: Vec::new(), white: 16.0 });
-    for (number, line) in io::read_to_string(MultiGzDecoder::new(DIGITS))?.lines().enumerate() {
-        let set = &mut sets[usize::from(number % 5 == 0)];
-        set.pixels.extend(line.split(',').map(str::parse).collect::<Result<Vec<u8>, _>>()?);
-        set.labels.extend(set.pixels.pop());
-    }
-    Ok(sets.into())
-}
-
 /// The training and test sets in a folder of gzipped IDX files.
-pub fn idx_folder(folder: &Path) -> Result<(Images, Images)> {
+pub fn read_folder(folder: &Path) -> Result<(Images, Images)> {
     let read = |split: &str| {
         let (image_file, label_file) = (
             folder.join(format!("{split}-images-idx3-ubyte.gz")),
@@ -115,12 +101,6 @@ mod tests {
     }
 
     #[test]
-    fn the_digits_are_all_there() {
-        let (train, test) = digits().unwrap();
-        assert_eq!((train.labels.len() + test.labels.len(), test.pixels.len()), (1797, test.labels.len() * 64));
-    }
-
-    #[test]
     fn a_missing_or_damaged_file_is_refused_by_name() {
         let folder = tempfile::tempdir().unwrap();
         let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes).unwrap();
@@ -131,7 +111,8 @@ mod tests {
             .for_each(|split| write(&format!("{split}-labels-idx1-ubyte.gz"), &gzipped(&[0x801, 2], &[0, 1])));
 
         let name = "t10k-images-idx3-ubyte.gz";
-        let assert_refused = || assert!(idx_folder(folder.path()).is_err_and(|error| error.to_string().contains(name)));
+        let assert_refused =
+            || assert!(read_folder(folder.path()).is_err_and(|error| error.to_string().contains(name)));
         assert_refused();
         let lying = [
             gzipped(&[0x803, 2, 2, 3], &[7; 11]),
@@ -143,6 +124,6 @@ mod tests {
             assert_refused();
         }
         write(name, &images);
-        assert_eq!(idx_folder(folder.path()).unwrap().1.size, [2, 3]);
+        assert_eq!(read_folder(folder.path()).unwrap().1.size, [2, 3]);
     }
 }

@@ -1,13 +1,16 @@
 //! Trains a variational autoencoder, and draws what it learned.
 
-mod data;
+mod digits;
+#[path = "../common/idx.rs"]
+mod idx;
 mod pictures;
+#[path = "../common/progress.rs"]
+mod progress;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use indicatif::{ProgressBar, ProgressStyle};
 use tenure::prelude::*;
 
 const HIDDEN: usize = 400;
@@ -71,8 +74,7 @@ fn train(model: &Vae, images: Tensor, epochs: u32) -> Result<()> {
     let (count, device) = (images.size(0)?, images.device()?);
     let mut adam = Adam::new(model.parameters(), 1e-3)?;
     let mut loader = Loader::new(images, BATCH)?;
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} steps, {eta} left")?;
-    let progress = ProgressBar::new(u64::from(epochs) * loader.batches() as u64).with_style(style);
+    let progress = progress::bar(epochs as usize * loader.batches())?;
     for epoch in 1..=epochs {
         let mut total = Tensor::scalar(0.0, &device);
         for images in loader.epoch() {
@@ -94,7 +96,7 @@ fn train(model: &Vae, images: Tensor, epochs: u32) -> Result<()> {
 
 fn main() -> Result<()> {
     let Arguments { data, epochs, out, seed } = Arguments::parse();
-    let (train_set, test_set) = data.as_deref().map_or_else(data::digits, data::idx_folder)?;
+    let (train_set, test_set) = data.as_deref().map_or_else(digits::digits, idx::read_folder)?;
     std::fs::create_dir_all(&out).with_context(|| format!("cannot make the folder {}", out.display()))?;
     let device = Device::best()?;
     println!("training on {} images on {}", train_set.labels.len(), device.info().name);

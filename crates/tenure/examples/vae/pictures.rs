@@ -7,7 +7,7 @@ use image::imageops::{self, FilterType};
 use image::{Rgb, RgbImage};
 use tenure::prelude::*;
 
-use crate::data::Images;
+use crate::idx::Images;
 
 /// The side of one image in a picture.
 const TILE: u32 = 56;

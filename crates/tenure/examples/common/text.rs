@@ -1,0 +1,20 @@
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+const MAX_BYTES: u64 = 1 << 28;
+
+/// The text of a UTF-8 file, or of a UTF-16 one with a byte-order mark, with `\n` for every line ending.
+pub fn read(path: &Path) -> Result<String> {
+    let read = || {
+        let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
+        let text = io::read_to_string(decoder.take(MAX_BYTES + 1))?;
+        ensure!(text.len() as u64 <= MAX_BYTES, "it is longer than {MAX_BYTES} bytes");
+        ensure!(!text.contains('\0'), "it holds NUL bytes, so it is no text, or UTF-16 without a byte-order mark");
+        Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
