@@ -8,9 +8,11 @@ pub mod interpreter;
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/aliasing.md")]
 #[doc = include_str!("../../docs/autograd.md")]
+#[doc = include_str!("../../docs/models.md")]
+#[doc = include_str!("../../docs/sequences.md")]
 struct Manual;
 
-use tenure::{DType, Device, DeviceClass, DeviceOptions, Result, Tensor};
+use tenure::{DType, Device, DeviceClass, DeviceOptions, GradOptions, Result, Tensor};
 
 /// A new device with the environment's settings, changed by `change`. With no adapter, the test fails.
 pub fn device_with(change: impl FnOnce(&mut DeviceOptions)) -> Device {
@@ -71,4 +73,34 @@ pub fn assert_within(tensor: &Tensor, wanted: &[f64], tolerance: f64, context: &
 #[track_caller]
 pub fn assert_close(tensor: &Tensor, wanted: &[f64]) {
     assert_within(tensor, wanted, 1e-5, "values");
+}
+
+/// Floats within a half of 0, which are the same on every run.
+pub fn noise(shape: &[usize], device: &Device) -> Tensor {
+    let mut rng = fastrand::Rng::with_seed(shape.iter().sum::<usize>() as u64);
+    Tensor::from_vec((0..shape.iter().product()).map(|_| rng.f32() - 0.5).collect(), shape, device)
+}
+
+/// Asserts that two tensors have one shape and, as in [`assert_close`], the same elements.
+#[track_caller]
+pub fn assert_alike(found: &Tensor, wanted: &Tensor, context: &str) {
+    assert_eq!(found.shape().unwrap(), wanted.shape().unwrap(), "{context}");
+    assert_within(found, &values(wanted).unwrap(), 1e-5, context);
+}
+
+/// Asserts that two ways to compute some results agree, and so do their gradients for `inputs` from a random seed.
+#[track_caller]
+pub fn assert_same_gradients(found: &[Tensor], wanted: &[Tensor], inputs: &[&Tensor], context: &str) -> Result<()> {
+    let seeds =
+        wanted.iter().map(|result| Ok(noise(&result.shape()?, &result.device()?))).collect::<Result<Vec<_>>>()?;
+    let grad_outputs = &seeds.iter().collect::<Vec<_>>();
+    let options = GradOptions { grad_outputs, retain_graph: true, ..GradOptions::default() };
+    let [found, wanted] = [found, wanted].map(|results| {
+        let gradients = tenure::grad(&results.iter().collect::<Vec<_>>(), inputs, options)?;
+        Ok::<_, tenure::Error>(results.iter().map(Tensor::share).chain(gradients).collect::<Vec<_>>())
+    });
+    for (position, (found, wanted)) in found?.iter().zip(&wanted?).enumerate() {
+        assert_alike(found, wanted, &format!("{context}, result or gradient {position}"));
+    }
+    Ok(())
 }

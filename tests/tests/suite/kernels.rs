@@ -2,17 +2,12 @@
 
 use tenure::Result;
 use tenure::prelude::*;
-use tenure_tests::{assert_within, device, device_variants, interpreter, values, vector};
+use tenure_tests::{assert_within, device, device_variants, interpreter, noise, values, vector};
 
 fn assert_matches_interpreter(result: &Tensor, tolerance: f64, context: &str) -> Result<()> {
     let trace = Tensor::trace(&[result], &result.device()?)?;
     assert_within(result, &interpreter::evaluate(&trace, &interpreter::inputs(&trace))[0], tolerance, context);
     Ok(())
-}
-
-fn noise(shape: &[usize], device: &Device) -> Tensor {
-    let mut rng = fastrand::Rng::with_seed(shape.iter().sum::<usize>() as u64);
-    Tensor::from_vec((0..shape.iter().product()).map(|_| rng.f32() - 0.5).collect(), shape, device)
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! End-to-end tests through the public API, as one binary so that it is linked once.
 
 mod alias_model;
+mod attention;
 mod autograd;
+mod convolution;
 mod corpus;
 mod costs;
 mod errors;
@@ -11,4 +13,7 @@ mod ownership;
 mod random;
 mod random_graphs;
 mod raw_access;
+mod sequences;
+mod sorting;
 mod training;
+mod weights;

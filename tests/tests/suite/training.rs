@@ -2,7 +2,7 @@
 
 use tenure::prelude::*;
 use tenure::{ErrorKind, Result};
-use tenure_tests::{assert_close, assert_within, device, values, vector};
+use tenure_tests::{assert_close, assert_within, device, grad_of, values, vector};
 
 #[derive(Module)]
 struct Tied {
@@ -180,5 +180,37 @@ fn updates_of_two_parameters_on_one_storage_add_up_on_any_device() -> Result<()>
         pair.iter().for_each(|parameter| assert_close(parameter, &[wanted; 4]));
         pair.to_device(&device())?;
     }
+    Ok(())
+}
+
+#[test]
+fn groups_have_their_own_rates_and_follow_one_schedule() -> Result<()> {
+    let device = device();
+    let [a, b] = [(); 2].map(|()| Param::new(Tensor::zeros([1], &device)));
+    let mut sgd = Sgd::new([&a], 1.0)?.with_schedule(Schedule::step(1, 0.5).with_warm_up(2))?;
+    assert!(sgd.add_group([&b, &a], 1.0, Default::default()).is_err());
+    assert_eq!(sgd.add_group([&b], 10.0, Default::default())?, 1);
+    for rate in [0.5, 1.0, 1.0, 0.5, 0.25] {
+        assert_eq!(sgd.lr(), rate);
+        sgd.zero_grad();
+        (&*a + &b).sum_all().backward()?;
+        sgd.step()?;
+    }
+    assert_close(&Tensor::cat(&[&*a, &b], 0), &[-3.25, -32.5]);
+    let cosine = Schedule::cosine(6, 0.5).with_warm_up(2);
+    assert_eq!([2, 4, 6, 9].map(|done| cosine.factor(done)), [1.0, 0.75, 0.5, 0.5]);
+    Ok(())
+}
+
+#[test]
+fn accumulated_gradients_are_those_of_the_whole_batch_and_can_be_clipped() -> Result<()> {
+    let device = device();
+    let (layer, x) = (Linear::new(3, 2, &device), tenure_tests::noise(&[8, 3], &device));
+    layer.forward(&x).square().mean_all().backward()?;
+    let whole = grad_of(&layer.weight).clone();
+    layer.zero_grad();
+    x.chunk(4, 0)?.iter().try_for_each(|part| (layer.forward(part).square().mean_all() / 4).backward())?;
+    tenure::optim::clip_grad_value_(layer.parameters(), 0.01)?;
+    tenure_tests::assert_alike(&grad_of(&layer.weight), &whole.clamp(-0.01, 0.01), "gradients");
     Ok(())
 }

@@ -179,7 +179,7 @@ impl Tensor {
             }
             let (shape, [weight, bias]) = self.with_channels(weight, bias)?;
             let fit = |(mean, variance): (&Self, &Self)| {
-                let (mean, variance) = (mean.detach(), variance.detach());
+                let (mean, variance) = (mean.detach().clone(), variance.detach().clone());
                 Ok::<_, crate::Error>([
                     mean.per_channel("running_mean", &shape)?,
                     variance.per_channel("running_var", &shape)?,
@@ -198,10 +198,10 @@ impl Tensor {
             let count = dims.iter().map(|&dim| shape[dim]).product::<usize>() as f64;
             ensure!(count != 1.0, Shape, "training needs more than one value for each channel, not shape {shape:?}");
             let mut outputs = Norm::apply(self, &dims, (weight, bias), options.eps, true)?;
-            if let Some(running) = running.filter(|_| count > 0.0) {
+            if let Some((mean, variance)) = options.running.filter(|_| count > 0.0) {
                 let (_untracked, mut update) = (no_grad(), Update::default());
-                for (old, new) in running.iter().zip([outputs[1].share(), &outputs[2] * (count / (count - 1.0))]) {
-                    update.set(old, old.lerp(new.squeeze(0), options.momentum))?;
+                for (old, new) in [(mean, outputs[1].share()), (variance, &outputs[2] * (count / (count - 1.0)))] {
+                    update.set(old, old.lerp(new.flatten(0, -1), options.momentum))?;
                 }
                 update.record()?;
             }

@@ -72,7 +72,7 @@ fn laid_out(shape: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> L
     let (mut layout, mut step) = (Layout::contiguous(shape), 1);
     for dim in order.rev() {
         layout.strides[dim] = step;
-        step *= shape[dim].max(1);
+        step = shape[dim].max(1).saturating_mul(step);
     }
     layout
 }
