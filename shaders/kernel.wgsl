@@ -1,6 +1,15 @@
 // What every kernel has: its parameters, its buffers and the scalar functions.
 // Shaders run without bounds checks, so each family guards its own edges.
 
+{% if uses_f16 %}
+enable f16;
+{% endif %}
+{% if cooperative %}
+enable wgpu_cooperative_matrix;
+// naga takes a loop's counter for something that may differ between threads.
+diagnostic(off, derivative_uniformity);
+{% endif %}
+
 struct Parameters {
 {% for word in range(words) %}
     w{{ word }}: u32,
@@ -16,22 +25,24 @@ var<immediate> p: Parameters;
 {% for array in arrays %}
 {% set name = "a" ~ loop.index0 %}
 {% set item = "vec4<" ~ array.scalar ~ ">" if array.vector else array.scalar %}
+{% set stored = item | replace("f32", "f16") if array.half else item %}
 {% set page = array.page_items ~ "u" %}
 {% for n in range(array.pages) %}
 @group(0) @binding({{ array.binding + n }})
-var<storage, {{ "read_write" if array.writable else "read" }}> {{ name }}_{{ n }}: array<{{ item }}>;
+var<storage, {{ "read_write" if array.writable else "read" }}> {{ name }}_{{ n }}: array<{{ stored }}>;
 {% endfor %}
 fn read_{{ name }}(i: u32) -> {{ item }} {
 {% for n in range(array.pages - 1, 0, -1) %}
-    if i >= {{ n }}u * {{ page }} { return {{ name }}_{{ n }}[i % {{ page }}]; }
+    if i >= {{ n }}u * {{ page }} { return {{ item }}({{ name }}_{{ n }}[i % {{ page }}]); }
 {% endfor %}
-    return {{ name }}_0[i];
+    return {{ item }}({{ name }}_0[i]);
 }
 fn read_{{ name }}_if(i: u32, inside: bool) -> {{ item }} {
     return select({{ item }}(), read_{{ name }}(select(0u, i, inside)), inside);
 }
 {% if array.writable %}
-fn write_{{ name }}(i: u32, value: {{ item }}) {
+fn write_{{ name }}(i: u32, exact: {{ item }}) {
+    let value = {{ stored }}({{ ("vec4" if array.vector else "f32") ~ "_to_f16" if array.rounds else "" }}(exact));
 {% for n in range(array.pages - 1, 0, -1) %}
     if i >= {{ n }}u * {{ page }} { {{ name }}_{{ n }}[i % {{ page }}] = value; return; }
 {% endfor %}

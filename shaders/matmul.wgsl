@@ -1,4 +1,4 @@
-// Matrix products with fused loaders and epilogues: what both variants share.
+// Matrix products with fused loaders and epilogues: what the variants share.
 //
 // Everything moves in 4x4 blocks. An operand is fetched as vectors along whichever of its axes is contiguous, and a
 // block is turned in registers if need be, so a transposed operand costs no memory traffic.
@@ -71,8 +71,8 @@ struct Tile {
     end: u32,
 }
 
-const TILE_ROWS = {{ tile.threads[0] * tile.blocks[0] * 4 }}u;
-const TILE_COLUMNS = {{ tile.threads[1] * tile.blocks[1] * 4 }}u;
+const TILE_ROWS = {{ extents[0] }}u;
+const TILE_COLUMNS = {{ extents[1] }}u;
 
 fn locate(group: u32) -> Tile {
     let across = ({{ b.extent }} + TILE_COLUMNS - 1u) / TILE_COLUMNS;
@@ -84,4 +84,4 @@ fn locate(group: u32) -> Tile {
     return Tile(matrix / {{ parts }}, part, group / across % down * TILE_ROWS, group % across * TILE_COLUMNS, first, end);
 }
 
-{% include "matmul_shared.wgsl" if tile.shared else "matmul_registers.wgsl" %}
+{% include "matmul_" ~ ("cooperative" if cooperative else "shared" if tile.shared else "registers") ~ ".wgsl" %}

@@ -32,6 +32,7 @@ fn f32_to_i32(x: f32) -> i32 { return i32(x); }
 fn f32_to_bool(x: f32) -> i32 { return i32(magnitude(x) != 0u); }
 fn i32_to_f32(x: i32) -> f32 { return f32(x); }
 fn i32_to_bool(x: i32) -> i32 { return i32(x != 0); }
+fn f32_to_f32(x: f32) -> f32 { return x; }
 fn i32_to_i32(x: i32) -> i32 { return x; }
 
 {% for T in ["f32", "i32"] %}

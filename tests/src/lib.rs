@@ -40,7 +40,7 @@ pub fn device_variants() -> [(&'static str, Device); 5] {
 /// The elements of a tensor of any dtype.
 pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {
     Ok(match tensor.dtype()? {
-        DType::F32 => tensor.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
+        DType::F16 | DType::F32 => tensor.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
         DType::I32 => tensor.to_vec::<i32>()?.into_iter().map(f64::from).collect(),
         _ => tensor.to_vec::<bool>()?.into_iter().map(f64::from).collect(),
     })

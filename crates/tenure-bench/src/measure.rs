@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use tenure::{Device, Result, Tensor, manual_seed};
 
-use crate::{Step, Workload};
+use crate::{Precision, Settings, Step, Workload};
 
 const BLOCKS: u32 = 7;
 /// Steps after the first that may still compile, since optimizer state exists only from the second on.
@@ -20,7 +20,7 @@ pub struct Report {
     /// The adapter's name.
     pub adapter: String,
     /// The type of the arithmetic.
-    pub precision: &'static str,
+    pub precision: Precision,
     /// Milliseconds a step.
     pub ms: f64,
     /// Seconds for the first step, every compile included.
@@ -61,29 +61,40 @@ fn run_block(device: &Device, step: &mut Step, steps: u32) -> Result<Block> {
     })
 }
 
+/// Warms up, then runs blocks that take about `duration` together.
+fn run_blocks(device: &Device, step: &mut Step, duration: Duration) -> Result<Vec<Block>> {
+    run_block(device, step, WARM_UP_STEPS)?;
+    let estimate = run_block(device, step, WARM_UP_STEPS)?.time;
+    let steps = ((duration / BLOCKS).div_duration_f64(estimate).ceil() as u32).max(1);
+    (0..BLOCKS).map(|_| run_block(device, step, steps)).collect()
+}
+
+fn median(blocks: &[Block], of: fn(&Block) -> Duration) -> f64 {
+    let mut times: Vec<_> = blocks.iter().map(of).collect();
+    times.sort_unstable();
+    times[times.len() / 2].as_secs_f64()
+}
+
+/// The seconds of one `step`.
+pub(crate) fn median_time(device: &Device, step: &mut Step, duration: Duration) -> Result<f64> {
+    Ok(median(&run_blocks(device, step, duration)?, |block| block.time))
+}
+
 /// Times `workload` for about `duration`, after warming it up.
-pub fn measure(workload: &Workload, device: &Device, tiny: bool, duration: Duration) -> Result<Report> {
+pub fn measure(workload: &Workload, device: &Device, settings: Settings, duration: Duration) -> Result<Report> {
     manual_seed(0);
-    let mut step = (workload.build)(device, tiny)?;
+    let mut step = (workload.build)(device, settings)?;
     device.synchronize()?;
     let first = run_block(device, &mut step, 1)?;
-    run_block(device, &mut step, WARM_UP_STEPS)?;
-    let estimate = run_block(device, &mut step, WARM_UP_STEPS)?.time;
-    let steps = ((duration / BLOCKS).div_duration_f64(estimate).ceil() as u32).max(1);
-    let blocks = (0..BLOCKS).map(|_| run_block(device, &mut step, steps)).collect::<Result<Vec<_>>>()?;
-    let median = |of: fn(&Block) -> Duration| {
-        let mut times: Vec<_> = blocks.iter().map(of).collect();
-        times.sort_unstable();
-        times[times.len() / 2].as_secs_f64()
-    };
+    let blocks = run_blocks(device, &mut step, duration)?;
     let last = &blocks[blocks.len() - 1];
     Ok(Report {
         workload: workload.name,
         adapter: device.info().name.clone(),
-        precision: "f32",
-        ms: median(|block| block.time) * 1e3,
+        precision: if settings.is_half(device) { Precision::F16 } else { Precision::F32 },
+        ms: median(&blocks, |block| block.time) * 1e3,
         first_step_s: first.time.as_secs_f64(),
-        host_us: median(|block| block.host_time) * 1e6,
+        host_us: median(&blocks, |block| block.host_time) * 1e6,
         dispatches: last.dispatches,
         peak_mib: device.stats().peak_bytes as f64 / f64::from(1 << 20),
         first_loss: first.loss,

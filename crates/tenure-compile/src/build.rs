@@ -45,7 +45,8 @@ fn store(program: &Program, draft: &mut Draft, group: &Group, member: &Member, t
     let task = &program.tasks[member.task];
     if task.op.overwrites() {
         let written = &task.operands[0];
-        let walk = task.domain.walk(&written.layout.collapsed()).expect("an operand fits its own domain");
+        let walk = group.domain(program, member.level).walk(&written.layout.collapsed());
+        let walk = walk.expect("fusion checks that a write fits its kernel's domain");
         return draft.store(member.task, written.offset, walk, term);
     }
     let mut walk = group.result_walk(program, member);
@@ -108,7 +109,7 @@ fn reduce(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
 
 fn matmul(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
     let domain = &program.tasks[group.anchor].domain;
-    let (tile, split) = Tile::choose(program.target, domain);
+    let (tile, split) = Tile::of(program.target, program.tasks, &program.tasks[group.anchor]);
     let along_k = [(0, Role::Row), (1, Role::Column)].map(|(operand, free)| {
         let term = draft.evaluate(program.formula(group.anchor), operand, domain);
         draft.result(term);
@@ -122,7 +123,7 @@ fn matmul(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
     line_sizes(&mut draft, domain.extent(Role::Outer), along, split);
     draft.finish_section(draft.can_vectorize(Role::Column, domain.extent(Role::Column)).then_some(Role::Column));
     let family = Family::Matmul { tile, along_k, ragged: !along.is_multiple_of(tile.depth) };
-    draft.finish(family, tile.threads[0] * tile.threads[1], tile.count(domain) * split.parts)
+    draft.finish(family, tile.workgroup_size(), tile.count(domain) * split.parts)
 }
 
 fn scan(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {

@@ -8,7 +8,7 @@ use crate::group::Program;
 use crate::inline::{Formula, Piece};
 use crate::kernel::{Address, Array, Family, Kernel, Section, Step, Store, Stride, Term, WordId};
 use crate::memory::Memory;
-use crate::{Binding, Dispatch, Shader, Word, geometry};
+use crate::{Binding, Cost, Dispatch, Shader, Word, geometry};
 
 fn intern<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     items.iter().position(|known| *known == item).unwrap_or_else(|| {
@@ -120,10 +120,11 @@ impl<'a> Draft<'a> {
     fn array(&mut self, task: usize) -> usize {
         let slot = self.memory.slot(task);
         self.owners.iter().position(|&owner| self.memory.slot(owner) == slot).unwrap_or_else(|| {
-            let (owner, pages) = (&self.program.tasks[task], self.program.pages(task));
-            let page_len =
-                if pages > 1 { self.program.target.page_bytes(owner.bytes()) as usize / owner.dtype.size() } else { 0 };
-            self.arrays.push(Array { dtype: owner.dtype, vector: true, writable: false, pages, page_len });
+            let (dtype, pages, target) =
+                (self.program.tasks[task].dtype, self.program.pages(task), self.program.target);
+            let size = target.bytes(dtype, 1);
+            let page_len = if pages > 1 { (target.page_bytes(self.program.bytes(task)) / size) as usize } else { 0 };
+            self.arrays.push(Array { dtype, half: size == 2, vector: true, writable: false, pages, page_len });
             self.owners.push(task);
             self.owners.len() - 1
         })
@@ -266,7 +267,7 @@ impl<'a> Draft<'a> {
         let target = self.program.target;
         let mut bindings = Vec::new();
         for (array, &owner) in self.arrays.iter().zip(&self.owners) {
-            let (slot, bytes) = (self.memory.slot(owner), self.program.tasks[owner].bytes());
+            let (slot, bytes) = (self.memory.slot(owner), self.program.bytes(owner));
             let (capacity, page) = (target.capacity(bytes).unwrap_or(bytes), target.page_bytes(bytes));
             bindings.extend((0..array.pages as u64).map(|n| Binding {
                 slot,
@@ -278,6 +279,12 @@ impl<'a> Draft<'a> {
         let (words, sections, arrays) = (self.words.len(), self.sections, self.arrays);
         let kernel =
             Kernel { family, threads, sections, arrays, words, immediate: words * 4 <= target.immediate_bytes };
-        Dispatch { shader: Shader::Generated(kernel), bindings, words: self.words, grid: geometry::grid(groups) }
+        Dispatch {
+            shader: Shader::Generated(kernel),
+            bindings,
+            words: self.words,
+            grid: geometry::grid(groups),
+            cost: Cost::default(),
+        }
     }
 }

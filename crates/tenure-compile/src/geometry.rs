@@ -1,15 +1,20 @@
 //! The table of launch shapes, by device class and problem size. There is no tuning run, so reruns agree bit for bit.
 
 use serde::Serialize;
+use tenure_graph::DType;
 
 use crate::DeviceClass::{self, Gpu, Software};
-use crate::Target;
 use crate::domain::{Domain, Role};
+use crate::lower::Task;
+use crate::{Fragments, Target};
 
 /// The lanes of a software adapter's vector, which runs one workgroup.
 const SIMD_WIDTH: usize = 8;
 /// Workgroups that keep a large GPU busy.
 const ENOUGH_GROUPS: usize = 128;
+
+/// The step along the sum of a cooperative product, which is the longest of any tile.
+const SLAB_DEPTH: usize = 32;
 
 /// Partial sums of a product that are worth their memory.
 const MAX_PARTIAL_SUMS: usize = 1 << 22;
@@ -24,7 +29,7 @@ pub(crate) struct Split {
 impl Split {
     /// Equal parts of at most about `longest`, which start on whole vectors and whole tiles.
     fn new(length: usize, longest: usize) -> Self {
-        let part_length = length.div_ceil(length.div_ceil(longest)).next_multiple_of(16);
+        let part_length = length.div_ceil(length.div_ceil(longest)).next_multiple_of(SLAB_DEPTH);
         Self { parts: length.div_ceil(part_length), part_length }
     }
 }
@@ -89,9 +94,9 @@ impl Lines {
 /// The share of a matrix product that one workgroup computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Tile {
-    /// Threads down and across.
+    /// Threads down and across, or with fragments, subgroups.
     pub threads: [usize; 2],
-    /// 4x4 blocks that each thread holds, down and across.
+    /// The 4x4 blocks, or the fragments, that each of those holds down and across.
     pub blocks: [usize; 2],
     /// The step along the sum.
     pub depth: usize,
@@ -99,16 +104,39 @@ pub(crate) struct Tile {
     pub shared: bool,
     /// Threads of a subgroup that take turns to load the rows that they all need.
     pub sharers: usize,
+    pub fragments: Option<Fragments>,
+}
+
+impl Fragments {
+    /// Whether a workgroup with this many bytes of memory can run the tiles of these fragments.
+    pub fn fit(&self, workgroup_bytes: usize) -> bool {
+        let side = 8 * self.size;
+        let (slabs, strips) = (2 * 2 * side * (SLAB_DEPTH + 8), 4 * 2 * side * self.size);
+        // Each thread stages the same number of vectors, also of the smaller tile.
+        slabs + strips <= workgroup_bytes && (side * SLAB_DEPTH / 8).is_multiple_of(4 * self.subgroup)
+    }
 }
 
 impl Tile {
+    /// The rows, or with 1 the columns, of the result that it covers.
+    pub fn extent(&self, axis: usize) -> usize {
+        self.threads[axis] * self.blocks[axis] * self.fragments.map_or(4, |fragments| fragments.size)
+    }
+
+    pub fn workgroup_size(&self) -> usize {
+        self.threads[0] * self.threads[1] * self.fragments.map_or(1, |fragments| fragments.subgroup)
+    }
+
     /// The workgroups that cover the result once.
     pub fn count(&self, domain: &Domain) -> usize {
-        let along = |axis: usize, role| domain.extent(role).div_ceil(self.threads[axis] * self.blocks[axis] * 4);
+        let along = |axis: usize, role| domain.extent(role).div_ceil(self.extent(axis));
         domain.extent(Role::Outer) * along(0, Role::Row) * along(1, Role::Column)
     }
 
-    pub fn choose(target: &Target, domain: &Domain) -> (Self, Split) {
+    /// The tile of one of `tasks` that is a product.
+    pub fn of(target: &Target, tasks: &[Task], product: &Task) -> (Self, Split) {
+        let is_half = product.operands.iter().all(|factor| tasks[factor.node].dtype == DType::F16);
+        let (domain, fragments) = (&product.domain, target.fragments.filter(|_| is_half));
         let (rows, columns, along) =
             (domain.extent(Role::Row), domain.extent(Role::Column), domain.extent(Role::Along));
         // Short parts round less, but each needs room for a whole result. The longer still keep lavapipe's loops in
@@ -121,23 +149,29 @@ impl Tile {
                     Some(size) => ([if rows > 32 { 16 } else { 8 }, if columns > 32 { 2 } else { 1 }], size),
                     None => ([if rows > 16 { 8 } else { 2 }, if columns > 64 { 4 } else { 1 }], 1),
                 };
-                Self { threads: [1, SIMD_WIDTH], blocks, depth: 4, shared: false, sharers }
+                Self { threads: [1, SIMD_WIDTH], blocks, depth: 4, shared: false, sharers, fragments: None }
             }
             Gpu => {
-                let square = |threads, blocks, depth| Self {
+                let tile = |threads, blocks, depth| Self {
                     threads: [threads; 2],
-                    blocks: [blocks; 2],
+                    blocks,
                     depth,
                     shared: true,
                     sharers: 1,
+                    fragments,
+                };
+                let largest_first = match fragments {
+                    Some(_) => [[4, 4], [4, 2], [2, 4], [2, 2]].map(|blocks| tile(2, blocks, SLAB_DEPTH)),
+                    None => [tile(16, [2, 2], 8), tile(16, [2, 1], 16), tile(16, [1, 1], 16), tile(8, [1, 1], 16)],
                 };
                 // A long sum makes up for few tiles, since it can be split.
                 let splits = (along / 1024).max(1);
                 let fits = |tile: &Self| {
-                    rows.min(columns) > tile.threads[0] * tile.blocks[0] * 2
+                    2 * rows > tile.extent(0)
+                        && 2 * columns > tile.extent(1)
                         && tile.count(domain) * splits >= ENOUGH_GROUPS
                 };
-                let tile = [square(16, 2, 8), square(16, 1, 16)].into_iter().find(fits).unwrap_or(square(8, 1, 16));
+                let tile = largest_first.into_iter().find(fits).unwrap_or(largest_first[3]);
                 let wanted = (2 * ENOUGH_GROUPS / tile.count(domain)).clamp(1, splits);
                 longest = along.div_ceil(wanted).min(longest);
                 tile

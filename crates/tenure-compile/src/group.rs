@@ -31,8 +31,12 @@ impl Program<'_> {
         self.formulas[task].as_ref().expect("every member of a kernel has a formula")
     }
 
+    pub fn bytes(&self, task: usize) -> u64 {
+        self.target.bytes(self.tasks[task].dtype, self.tasks[task].len)
+    }
+
     pub fn pages(&self, task: usize) -> usize {
-        self.target.pages(self.tasks[task].bytes())
+        self.target.pages(self.bytes(task))
     }
 
     /// The buffers that must be filled before `task` runs.
@@ -207,7 +211,11 @@ impl Grouping<'_> {
         for (read, is_table) in formula.reads() {
             match group.member(read.node) {
                 None => drop(domain.walk(&read.layout)?),
-                Some(member) if !is_table && group.in_step(program, read, level, member) => {
+                Some(member)
+                    if !is_table
+                        && program.tasks[member.task].op != Op::Write
+                        && group.in_step(program, read, level, member) =>
+                {
                     stage = stage.max(member.stage);
                     if Group::result_level(program, member) == Level::Full {
                         earliest_computed = earliest_computed.min(member.stage);
@@ -221,7 +229,15 @@ impl Grouping<'_> {
             return None;
         }
 
-        for &read in &formula.buffers {
+        // The loaders and other threads must not see a base change under them.
+        if let Some(base) = task.base() {
+            domain.walk(&task.operands[0].layout.collapsed())?;
+            if self.read_in[base].max(self.made_in[base]) >= Some(index) {
+                return None;
+            }
+        }
+
+        for read in program.needs(root) {
             match group.members.iter_mut().find(|member| member.task == read) {
                 Some(member) => member.stored = program.tasks[read].held || self.outside[read] > 1,
                 None if !group.reads.contains(&read) => group.reads.push(read),
@@ -247,6 +263,9 @@ impl Grouping<'_> {
             (Op::Reduce { .. }, op) if op.is_pointwise() && same_size => {
                 let mut reads = group.members.iter().flat_map(|member| program.formula(member.task).reads());
                 reads.all(|(read, _)| task.domain.walk(&read.layout).is_some()).then_some((root, Level::Full))
+            }
+            (Op::Write, Op::Matmul(_)) if anchor.parts == 1 && task.domain.numel() == anchor.len => {
+                Some((group.anchor, Level::Folded))
             }
             (op, _) if !op.is_pointwise() => None,
             (_, Op::Map(_) | Op::Gather { .. } | Op::Padded | Op::Reduce { .. }) if same_size => {

@@ -214,7 +214,9 @@ impl Inliner<'_> {
         let kept = formula.reads().map(|(other, _)| other).filter(|&other| !std::ptr::eq(other, read));
         let buffers = self.buffers(kept.chain(&operands));
         let bound = buffers.iter().copied().filter(|&buffer| Some(buffer) != reader.base()).chain([root]);
-        let bindings: usize = bound.map(|buffer| self.target.pages(self.tasks[buffer].bytes())).sum();
+        let bindings: usize = bound
+            .map(|buffer| self.target.pages(self.target.bytes(self.tasks[buffer].dtype, self.tasks[buffer].len)))
+            .sum();
         (operands.iter().all(usable) && bindings <= self.target.max_bindings).then_some(operands)
     }
 
@@ -224,11 +226,19 @@ impl Inliner<'_> {
         match reader.op {
             _ if producer.op == Op::Padded => true,
             op if op.is_opaque() || !self.target.fusion => false,
-            // A loader runs once for every tile. It takes a cast or a scaling of an input, which nothing else could.
+            // The narrow original is half the traffic.
+            _ if producer.op == Op::Map(Pointwise::Copy)
+                && (self.tasks[producer.operands[0].node].dtype, producer.dtype) == (DType::F16, DType::F32) =>
+            {
+                true
+            }
+            // A loader runs once for every tile. It takes a cast or a scaling of an input, which nothing else could,
+            // but not a rounding to `f16`, which is dear and halves what every tile reads.
             Op::Matmul(_) => {
                 let mut loads =
                     producer.operands.iter().map(|operand| self.tasks[operand.node].op).filter(|op| !op.is_virtual());
                 exclusive
+                    && producer.dtype != DType::F16
                     && cost(producer.op) == 1
                     && loads.next().is_none_or(|op| op == Op::Input)
                     && loads.next().is_none()

@@ -75,6 +75,8 @@ pub(crate) enum Family {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Array {
     pub dtype: DType,
+    /// Whether an element takes two bytes.
+    pub half: bool,
     /// Whether every access is a whole aligned `vec4`.
     pub vector: bool,
     pub writable: bool,

@@ -12,6 +12,7 @@
 //! [`Kernel::wgsl`] runs only when a device has not seen that structure.
 
 mod build;
+mod cost;
 mod domain;
 mod draft;
 mod geometry;
@@ -27,6 +28,7 @@ mod statements;
 mod target;
 mod wgsl;
 
+pub use cost::Cost;
 pub use kernel::Kernel;
 pub use plan::{Binding, Dispatch, Plan, PlanError, Shader, Slot, Word};
-pub use target::{DeviceClass, Target};
+pub use target::{DeviceClass, Fragments, Target};

@@ -2,6 +2,7 @@
 //!
 //! Afterwards a task that overwrites its base is that base's last reader, and no sum is too long for one workgroup.
 
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use tenure_graph::{AxisSet, DType, Graph, Layout, Offset, Op, Operand, Pointwise, Product, Reduction};
 
@@ -30,10 +31,6 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    pub fn bytes(&self) -> u64 {
-        (self.len * self.dtype.size()) as u64
-    }
-
     pub fn is_computed(&self) -> bool {
         self.op != Op::Input && !self.op.is_virtual()
     }
@@ -52,19 +49,32 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Vec<Task> {
     let nodes = graph.nodes();
     let operands: Vec<Operands> = nodes.iter().map(|node| graph.operands(node).collect()).collect();
     let mut last_reader = vec![0; nodes.len()];
+    let mut is_base = vec![false; nodes.len()];
     for (index, operands) in operands.iter().enumerate() {
         operands.iter().for_each(|operand| last_reader[operand.node] = index);
+        operands.iter().take(nodes[index].op.overwrites().into()).for_each(|base| is_base[base.node] = true);
     }
 
     let mut lowering = Lowering { tasks: Vec::with_capacity(nodes.len() + 8), target };
     let mut task_of = Vec::with_capacity(nodes.len());
     let (mut inputs, mut constants) = (0.., 0..);
+    // A weight that a loop uses at every turn is converted once.
+    let mut narrowed = FxHashMap::default();
     for (index, (node, mut operands)) in nodes.iter().zip(operands).enumerate() {
         let base_is_read_later = operands.first().is_some_and(|base| last_reader[base.node] > index);
         operands.iter_mut().for_each(|operand| operand.node = task_of[operand.node]);
         let task = match node.op {
-            Op::Reduce { fold, axes } => lowering.reduce(fold, axes, operands.remove(0)),
+            Op::Reduce { fold, axes } => lowering.reduce(fold, axes, node.dtype, operands.remove(0)),
             Op::Matmul(product) => lowering.matmul(product, node.dtype, operands),
+            Op::Map(Pointwise::Copy)
+                if node.dtype == DType::F16
+                    && !node.held
+                    && !is_base[index]
+                    && lowering.tasks[operands[0].node].op == Op::Input =>
+            {
+                let convert = || lowering.push(node.op, node.dtype, node.len as usize, operands.clone());
+                *narrowed.entry(operands[0].clone()).or_insert_with(convert)
+            }
             op if op.overwrites() => lowering.overwrite(op, operands, base_is_read_later),
             op => {
                 let tables = if op.is_opaque() { operands.len() } else { matches!(op, Op::Gather { .. }).into() };
@@ -103,15 +113,15 @@ impl Lowering<'_> {
     }
 
     /// Applies `op` to `operands`, and gives the result as an operand over the same domain.
-    fn map(&mut self, op: Pointwise, operands: Operands) -> Operand {
-        let (shape, dtype) = (operands[0].layout.shape.clone(), self.tasks[operands[0].node].dtype);
+    fn map(&mut self, op: Pointwise, dtype: DType, operands: Operands) -> Operand {
+        let shape = operands[0].layout.shape.clone();
         dense(self.push(Op::Map(op), dtype, shape.iter().product(), operands), &shape)
     }
 
     /// Points `operand` at a copy of its whole node.
     fn copy_node(&mut self, operand: &mut Operand) {
         let whole = dense(operand.node, &[self.tasks[operand.node].len]);
-        operand.node = self.map(Pointwise::Copy, smallvec![whole]).node;
+        operand.node = self.map(Pointwise::Copy, self.tasks[operand.node].dtype, smallvec![whole]).node;
     }
 
     fn give_buffer(&mut self, operand: &mut Operand) {
@@ -131,7 +141,7 @@ impl Lowering<'_> {
             if is_custom {
                 self.give_buffer(operand);
             } else if operand.node == base {
-                *operand = self.map(Pointwise::Copy, smallvec![operand.clone()]);
+                *operand = self.map(Pointwise::Copy, self.tasks[base].dtype, smallvec![operand.clone()]);
             }
         }
         let written = operands[0].layout.numel();
@@ -141,14 +151,14 @@ impl Lowering<'_> {
         task
     }
 
-    fn reduce(&mut self, fold: Reduction, axes: AxisSet, source: Operand) -> usize {
+    fn reduce(&mut self, fold: Reduction, axes: AxisSet, dtype: DType, source: Operand) -> usize {
         let op = Op::Reduce { fold, axes };
         let domain = Domain::of(op, &source.layout.shape);
         if domain.extent(Role::Along) == 1 {
-            return self.map(Pointwise::Copy, smallvec![source]).node;
+            return self.map(Pointwise::Copy, dtype, smallvec![source]).node;
         }
         let parts = Lines::choose(self.target.class, &domain).split.parts;
-        let task = self.push(op, self.tasks[source.node].dtype, domain.extent(Role::Outer), smallvec![source]);
+        let task = self.push(op, dtype, domain.extent(Role::Outer), smallvec![source]);
         self.fold_parts(task, parts, fold)
     }
 
@@ -156,9 +166,9 @@ impl Lowering<'_> {
         if parts == 1 {
             return task;
         }
-        let len = self.tasks[task].len;
-        (self.tasks[task].parts, self.tasks[task].len) = (parts, parts * len);
-        self.reduce(fold, AxisSet::default().with(0), dense(task, &[parts, len]))
+        let (len, dtype, partial) = (self.tasks[task].len, self.tasks[task].dtype, &mut self.tasks[task]);
+        (partial.parts, partial.len, partial.dtype) = (parts, parts * len, dtype.for_sums());
+        self.reduce(fold, AxisSet::default().with(0), dtype, dense(task, &[parts, len]))
     }
 
     /// The two factors of a product, with any coordinates folded into the one that they pad.
@@ -179,8 +189,9 @@ impl Lowering<'_> {
         let (rows, columns) = (domain.extent(Role::Row), domain.extent(Role::Column));
         let thin = rows.min(columns) <= geometry::thin_extent(self.target.class) || domain.extent(Role::Along) == 1;
         if dtype.is_float() && !(thin && self.target.fusion) {
-            let (parts, factors) = (Tile::choose(self.target, &domain).1.parts, self.factors(product, operands));
+            let factors = self.factors(product, operands);
             let task = self.push(Op::Matmul(product), dtype, domain.folded().numel(), factors);
+            let parts = Tile::of(self.target, &self.tasks, &self.tasks[task]).1.parts;
             return self.fold_parts(task, parts, Reduction::Sum);
         }
         // The sum goes where it makes the larger operand be read in the order of its memory.
@@ -192,10 +203,10 @@ impl Lowering<'_> {
         let order: Vec<_> = (0..first).chain(kept..rank).chain(first..kept).collect();
         operands.iter_mut().for_each(|operand| operand.layout = operand.layout.permute(&order));
         let factors = self.factors(product, operands);
-        let products = self.map(Pointwise::Mul, factors);
         if domain.extent(Role::Along) == 1 {
-            return products.node;
+            return self.map(Pointwise::Mul, dtype, factors).node;
         }
-        self.reduce(Reduction::Sum, (first..first + rank - kept).collect(), products)
+        let products = self.map(Pointwise::Mul, dtype.for_sums(), factors);
+        self.reduce(Reduction::Sum, (first..first + rank - kept).collect(), dtype, products)
     }
 }

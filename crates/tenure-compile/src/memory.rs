@@ -15,11 +15,17 @@ use crate::{PlanError, Slot};
 /// How many times as large as a temporary its buffer may be. Larger buffers are left for larger temporaries.
 const MAX_SLACK: u64 = 4;
 
+/// A kernel that writes to a used buffer waits for all before it, so the first small results get unused ones.
+const MAX_UNSHARED: usize = 256;
+const SMALL_BYTES: u64 = 16 << 10;
+
 pub(crate) struct Memory {
     pub slots: Vec<Slot>,
     slot_of: Vec<Option<usize>>,
     /// The capacities and numbers of the slots whose contents are dead.
     idle: BTreeSet<(u64, usize)>,
+    /// How many more small results may have a buffer to themselves.
+    unshared: usize,
 }
 
 impl Memory {
@@ -35,7 +41,11 @@ impl Memory {
     /// A result that outlives the plan gets a buffer of its own size. A temporary takes an idle one of about its size,
     /// and enlarges it if need be, so that a run of ever longer or shorter ones shares a few buffers.
     fn allocate(&mut self, program: &Program, task: usize, outlives: bool) -> Result<usize, PlanError> {
-        let capacity = program.target.capacity(program.tasks[task].bytes())?;
+        let capacity = program.target.capacity(program.bytes(task))?;
+        if capacity <= SMALL_BYTES && self.unshared > 0 {
+            self.unshared -= 1;
+            return Ok(self.add(Slot::Scratch(capacity)));
+        }
         let slack = if outlives { 1 } else { MAX_SLACK };
         let larger = self.idle.range((capacity, 0)..=(capacity * slack, usize::MAX)).next();
         let smaller = || self.idle.range((capacity / MAX_SLACK, 0)..(capacity, 0)).next_back();
@@ -47,14 +57,15 @@ impl Memory {
 
     /// Whether `task` would keep no spare bytes alive in the buffer of `donor`.
     fn is_snug(&self, program: &Program, task: usize, donor: usize) -> bool {
-        let needed = program.target.capacity(program.tasks[task].bytes());
+        let needed = program.target.capacity(program.bytes(task));
         !matches!(self.slots[self.slot(donor)], Slot::Scratch(capacity) if needed.is_ok_and(|needed| needed < capacity))
     }
 }
 
 pub(crate) fn assign(program: &Program, packs: &[Pack]) -> Result<Memory, PlanError> {
     let tasks = program.tasks;
-    let mut memory = Memory { slots: Vec::new(), slot_of: vec![None; tasks.len()], idle: BTreeSet::new() };
+    let mut memory =
+        Memory { slots: Vec::new(), slot_of: vec![None; tasks.len()], idle: BTreeSet::new(), unshared: MAX_UNSHARED };
     for (index, task) in tasks.iter().enumerate() {
         memory.slot_of[index] = match task.op {
             Op::Input => Some(memory.add(Slot::Input(task.ordinal))),
@@ -119,6 +130,7 @@ fn can_replace(program: &Program, pack: &Pack, group: &Group, member: &Member, d
     (result.len, result.dtype) == (old.len, old.dtype)
         && has_one_owner
         && !result.op.is_opaque()
+        && old.overwritten_by.is_none()
         && reads(pack).filter(|&read| read == donor).count() == 1
         && group.members.iter().all(read_in_step)
 }

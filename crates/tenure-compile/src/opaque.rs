@@ -7,7 +7,7 @@ use crate::geometry::{self, MERGE_CHUNK, StepTile};
 use crate::group::Program;
 use crate::kernel::Family;
 use crate::memory::Memory;
-use crate::{Binding, Dispatch, Shader, Word};
+use crate::{Binding, Cost, Dispatch, Shader, Word};
 
 pub(crate) fn dispatches(program: &Program, memory: &Memory, task: usize) -> Vec<Dispatch> {
     let draft = Draft::new(program, memory);
@@ -70,12 +70,14 @@ fn recurrent(
 /// A user's shader gets its inputs and then its output, each bound exactly, so that `arrayLength` is the element count.
 fn custom(program: &Program, memory: &Memory, output: usize, shader: u32, grid: [u16; 3]) -> Dispatch {
     let inputs = program.tasks[output].operands[1..].iter().map(|operand| operand.node);
-    let bind = |task| Binding {
-        slot: memory.slot(task),
-        offset: 0,
-        size: program.tasks[task].bytes(),
-        writable: task == output,
-    };
+    let bind =
+        |task| Binding { slot: memory.slot(task), offset: 0, size: program.bytes(task), writable: task == output };
     let bindings = inputs.chain([output]).map(bind).collect();
-    Dispatch { shader: Shader::Custom(shader), bindings, words: Vec::new(), grid: grid.map(u32::from) }
+    Dispatch {
+        shader: Shader::Custom(shader),
+        bindings,
+        words: Vec::new(),
+        grid: grid.map(u32::from),
+        cost: Cost::default(),
+    }
 }

@@ -2,7 +2,7 @@
 
 use tenure_graph::{Arguments, Graph};
 
-use crate::{Kernel, Target, build, group, inline, lower, memory, pack};
+use crate::{Cost, Kernel, Target, build, group, inline, lower, memory, pack};
 
 /// Why a graph cannot run on a device.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -91,6 +91,8 @@ pub struct Dispatch {
     pub words: Vec<Word>,
     /// The number of workgroups.
     pub grid: [u32; 3],
+    /// What it moves and computes.
+    pub cost: Cost,
 }
 
 /// How to run every graph of one structure.
@@ -112,8 +114,26 @@ impl Plan {
         let program = group::Program { tasks: &tasks, formulas: &formulas, target };
         let packs = pack::pack(&program, group::group(&program)?);
         let memory = memory::assign(&program, &packs)?;
-        let dispatches = packs.iter().flat_map(|pack| build::dispatches(&program, &memory, pack)).collect();
+        let mut dispatches = Vec::with_capacity(packs.len());
+        for pack in &packs {
+            let built = build::dispatches(&program, &memory, pack);
+            let cost = Cost::of(&program, pack, built.len());
+            dispatches.extend(built.into_iter().map(|dispatch| Dispatch { cost, ..dispatch }));
+        }
         let outputs = (0..tasks.len()).filter(|&task| tasks[task].is_output()).map(|task| memory.slot(task)).collect();
         Ok(Self { slots: memory.slots, dispatches, outputs })
+    }
+
+    /// For each dispatch, whether wgpu makes it wait for those before. It does unless each of its buffers is new to
+    /// the pass, or was last read and is read again.
+    pub fn barriers(&self) -> impl Iterator<Item = bool> {
+        let mut was_written = vec![None; self.slots.len()];
+        self.dispatches.iter().map(move |dispatch| {
+            let changes =
+                |binding: &Binding| was_written[binding.slot].is_some_and(|written| written || binding.writable);
+            let waits = dispatch.bindings.iter().any(changes);
+            dispatch.bindings.iter().for_each(|binding| was_written[binding.slot] = Some(binding.writable));
+            waits
+        })
     }
 }

@@ -1,5 +1,8 @@
 //! What the planner knows of a device.
 
+use serde::Serialize;
+use tenure_graph::DType;
+
 use crate::PlanError;
 
 /// Which kernel variants suit a device.
@@ -9,6 +12,17 @@ pub enum DeviceClass {
     Gpu,
     /// A few CPU cores, each running a workgroup as one SIMD vector.
     Software,
+}
+
+/// A device's cooperative matrices, which multiply `f16` into `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Fragments {
+    /// The rows and columns of one: 8 or 16.
+    pub size: usize,
+    /// The most threads in a subgroup.
+    pub subgroup: usize,
+    /// Whether they can be loaded from an array of vectors.
+    pub vectors: bool,
 }
 
 /// The limits and traits of a device.
@@ -26,6 +40,10 @@ pub struct Target {
     pub immediate_bytes: usize,
     /// The size of every subgroup, if kernels may use subgroups and all have one size.
     pub subgroup_size: Option<usize>,
+    /// Whether buffers can hold `f16`. If not, an `f16` takes a word.
+    pub has_f16: bool,
+    /// The cooperative matrices to use, if any.
+    pub fragments: Option<Fragments>,
     /// Whether several primitives may share a kernel.
     pub fusion: bool,
 }
@@ -43,8 +61,15 @@ impl Target {
             max_buffer_bytes: 256 << 20,
             immediate_bytes: 0,
             subgroup_size: None,
+            has_f16: false,
+            fragments: None,
             fusion: true,
         }
+    }
+
+    /// The size of `len` elements. WGSL cannot store a `bool`, so it takes a word.
+    pub fn bytes(&self, dtype: DType, len: usize) -> u64 {
+        len as u64 * if dtype == DType::F16 && self.has_f16 { 2 } else { 4 }
     }
 
     /// The size of the buffer that holds `bytes`, or an error past the device's limit. There are eight sizes to an

@@ -34,6 +34,8 @@ impl Kernel {
             bindings += array.pages;
             context! {
                 scalar => scalar(array.dtype),
+                half => array.half,
+                rounds => array.dtype == DType::F16,
                 vector => array.vector,
                 writable => array.writable,
                 pages => array.pages,
@@ -66,9 +68,12 @@ impl Kernel {
                 operands => last.results.as_slice(),
             },
         };
+        let cooperative = matches!(self.family, Family::Matmul { tile, .. } if tile.fragments.is_some());
         let context = context! {
             arrays,
             bindings,
+            cooperative,
+            uses_f16 => cooperative || self.arrays.iter().any(|array| array.half),
             words => self.words,
             immediate => self.immediate,
             threads => self.threads,
@@ -85,12 +90,14 @@ impl Kernel {
         use Pointwise::*;
         let mut libraries = vec!["math/arithmetic.wgsl"];
         libraries.extend(matches!(self.family, Family::Recurrent { .. }).then_some("math/exponential.wgsl"));
+        libraries.extend(self.arrays.iter().any(|array| array.dtype == DType::F16).then_some("math/half.wgsl"));
         for term in self.sections.iter().flat_map(|section| &section.terms) {
             libraries.extend_from_slice(match term {
                 Term::Apply { op: Exp | Expm1 | Log | Log1p | Log2 | Tanh | Sigmoid | Erf | Pow, .. } => {
                     &["math/exponential.wgsl"]
                 }
                 Term::Apply { op: RandomBits | Uniform | Normal, .. } => &["math/exponential.wgsl", "math/random.wgsl"],
+                Term::Apply { op: Copy, dtype: DType::F16, .. } => &["math/half.wgsl"],
                 Term::Apply { op: Sin | Cos | Atan2, .. } => &["math/trigonometry.wgsl"],
                 Term::Apply { op: FloorDivide | Remainder, .. } => &["math/division.wgsl"],
                 _ => &[],
@@ -168,7 +175,7 @@ impl Kernel {
         let section = &self.sections[2];
         let mut code = Statements::new(self, section, Role::Along);
         code.store(&section.stores);
-        context! { a, b, tile, ragged, vector => section.lanes.is_some(), epilogue => code.all() }
+        context! { a, b, tile, ragged, extents => [0, 1].map(|axis| tile.extent(axis)), vector => section.lanes.is_some(), epilogue => code.all() }
     }
 
     fn scan(&self, section: &Section) -> Value {

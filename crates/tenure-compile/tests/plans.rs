@@ -1,7 +1,7 @@
 //! Plans of graphs that are too large to run in a test.
 
 use tenure_compile::{DeviceClass, Plan, Slot, Target};
-use tenure_graph::{Arguments, DType, Graph, Layout, Op};
+use tenure_graph::{Arguments, AxisSet, DType, Graph, Layout, Op, Product};
 
 #[test]
 fn a_large_product_with_a_long_sum_needs_no_buffer_but_its_result() {
@@ -10,7 +10,13 @@ fn a_large_product_with_a_long_sum_needs_no_buffer_but_its_result() {
     let a = Layout::from_dims([(side, depth), (side, 0), (depth, 1)], 0);
     let b = Layout::from_dims([(side, 0), (side, 1), (depth, side)], 0);
     (0..2).for_each(|_| graph.push((Op::Input, DType::F32, side * depth), true, [], &mut arguments));
-    graph.push((Op::Matmul, DType::F32, side * side), true, [(0, &a), (1, &b)], &mut arguments);
+    let [rows, columns, along] = [0, 1, 2].map(|dim| AxisSet::default().with(dim));
+    graph.push(
+        (Op::Matmul(Product { rows, columns, along, padded: 0 }), DType::F32, side * side),
+        true,
+        [(0, &a), (1, &b)],
+        &mut arguments,
+    );
     for class in [DeviceClass::Gpu, DeviceClass::Software] {
         let target = Target::portable(class);
         let plan = Plan::new(&graph, &target).unwrap();

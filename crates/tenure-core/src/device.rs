@@ -70,6 +70,12 @@ impl Device {
         self.gpu().info()
     }
 
+    /// Whether it can store `f16`. If not, [`autocast`](crate::autocast) does nothing, and an `f16` tensor has the same
+    /// values but takes four bytes for each.
+    pub fn has_f16(&self) -> bool {
+        self.gpu().has_f16()
+    }
+
     /// What the device has done and holds.
     pub fn stats(&self) -> Stats {
         self.gpu().stats()

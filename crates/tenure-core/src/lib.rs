@@ -7,6 +7,7 @@
 #[macro_use]
 mod error;
 
+mod autocast;
 mod autograd;
 mod device;
 mod ops;
@@ -16,11 +17,13 @@ mod site;
 mod tensor;
 mod update;
 
+pub use autocast::{Autocast, autocast};
 pub use autograd::{
     Call, Function, GradMode, GradOptions, Hook, Keep, checkpoint, enable_grad, grad, is_grad_enabled, no_grad,
 };
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
+pub use half::f16;
 pub use ops::{
     AttentionOptions, BatchNormOptions, BinaryCrossEntropy, ConvOptions, CrossEntropy, CustomKernel, Generator,
     Interpolation, Ints, MultiMargin, Operand, PadMode, Pool, Reduction, Sizes, Source, einsum, manual_seed,
@@ -34,6 +37,6 @@ pub use tensor::{
     Element, Handle, HandleKind, Lease, MemoryEntry, MemoryReport, OwnershipTable, StorageRow, Strict, Tensor,
     WriteLease, strict,
 };
-pub use tenure_gpu::{DeviceClass, DeviceOptions, Stats, wgpu};
+pub use tenure_gpu::{DeviceClass, DeviceModel, DeviceOptions, Fragments, Stats, Target, wgpu};
 pub use tenure_graph::{DType, Recurrence};
 pub use update::Update;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenure_graph::Pointwise;
+use tenure_graph::{DType, Pointwise};
 
 use crate::autograd::Rows;
 use crate::record::{self, Array, Faults, Value, WeakValue};
@@ -21,6 +21,10 @@ enum Change {
 #[derive(Default)]
 pub struct Update {
     changes: Vec<(Tensor, Change)>,
+    /// Whether a later change to an element replaces an earlier one.
+    replaces: bool,
+    /// How many changes are made in any case, and a bool that skips the others.
+    condition: Option<(usize, Array)>,
 }
 
 /// What a storage held before a write. A strong handle would keep the write from being in place.
@@ -34,7 +38,13 @@ struct Undo {
 }
 
 impl Update {
-    /// Has `tensor` take the values of `new`. Changes to elements that several tensors share add up.
+    /// An update whose values are given outright, so that of two changes to one element the later wins.
+    pub fn replacing() -> Self {
+        Self { replaces: true, ..Self::default() }
+    }
+
+    /// Has `tensor` take the values of `new`. Changes to elements that several tensors share add up, unless
+    /// the update is [replacing](Self::replacing).
     #[track_caller]
     pub fn set(&mut self, tensor: &Tensor, new: Tensor) -> Result<()> {
         as_op("update", || {
@@ -80,6 +90,16 @@ impl Update {
         })
     }
 
+    /// Has the device skip the changes that are added from now on, if the one bool `flag` turns out true.
+    #[track_caller]
+    pub fn skip_later_changes_if(&mut self, flag: &Tensor) -> Result<()> {
+        as_op("update", || {
+            ensure!(self.condition.is_none(), Argument, "an update can have only one condition");
+            self.condition = Some((self.changes.len(), flag.to_dtype(DType::Bool).view(()).array()?));
+            Ok(())
+        })
+    }
+
     /// Makes the writes and submits all of this thread's pending work, without waiting. On failure nothing is written.
     #[track_caller]
     pub fn commit(self) -> Result<()> {
@@ -118,7 +138,7 @@ impl Update {
     }
 
     fn faults(&self) -> Result<Faults> {
-        let mut sets = Vec::new();
+        let mut sets = Vec::from_iter(self.condition.iter().map(|(_, flag)| flag.value.faults.clone()));
         for (_, change) in &self.changes {
             match change {
                 Change::Set(new) => sets.push(new.value.faults.clone()),
@@ -133,18 +153,21 @@ impl Update {
     }
 
     /// Writes everything, unless the bool `skip` turns out true on the device.
-    fn write(self, skip: Option<Array>, undo: &mut Vec<Undo>) -> Result<()> {
-        let guarded = |new: Array, otherwise: &Array| match &skip {
-            Some(skip) => {
-                Array::map(Pointwise::Select, new.dtype(), &[skip, otherwise, &new])?.with_faults(Faults::default())
-            }
-            None => Ok(new),
-        };
+    fn write(self, mut skip: Option<Array>, undo: &mut Vec<Undo>) -> Result<()> {
         let before = self.changes.iter().map(|(tensor, _)| tensor.array()).collect::<Result<Vec<_>>>()?;
-        for ((tensor, change), before) in self.changes.into_iter().zip(before) {
+        for (position, ((tensor, change), before)) in self.changes.into_iter().zip(before).enumerate() {
+            if let Some((_, flag)) = self.condition.as_ref().filter(|(first, _)| *first == position) {
+                let either = |skip: Array| Array::map(Pointwise::Maximum, DType::Bool, &[&skip, flag]);
+                skip = Some(skip.map_or(Ok(flag.clone()), either)?);
+            }
+            let guarded = |new: Array, otherwise: &Array| {
+                let Some(skip) = &skip else { return Ok(new) };
+                let chosen = Array::map(Pointwise::Select, new.dtype(), &[skip, otherwise, &new])?;
+                if chosen.value.faults.is_empty() { Ok(chosen) } else { chosen.with_faults(Faults::default()) }
+            };
             let (old, storage) = (tensor.array()?, tensor.storage()?);
             let new = match change {
-                Change::Set(new) if old.value.is(&before.value) => guarded(new, &old)?,
+                Change::Set(new) if self.replaces || old.value.is(&before.value) => guarded(new, &old)?,
                 // An earlier change wrote this storage. Where the two overlap, they add up, as they would in turn.
                 Change::Set(new) => {
                     let earlier = Array::map(Pointwise::Sub, old.dtype(), &[&old, &before])?;

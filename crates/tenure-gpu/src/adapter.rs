@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
-use wgpu::DeviceType;
+use wgpu::{DeviceType, Features};
 
-use crate::{DeviceOptions, Gpu, GpuError};
+use crate::{DeviceOptions, Gpu, GpuError, cooperative};
 
 /// Every adapter, the best first. Some drivers crash when instances or devices are created on several threads at once,
 /// or when an instance is dropped while the process ends, so there is one, behind a lock, for good.
@@ -50,10 +50,19 @@ impl Gpu {
         let mut descriptor = wgpu::DeviceDescriptor { label: Some("tenure"), ..Default::default() };
         if !options.portable_limits {
             descriptor.required_limits = adapter.limits();
-            descriptor.required_features = adapter.features() & (wgpu::Features::IMMEDIATES | wgpu::Features::SUBGROUP);
+            descriptor.required_features = adapter.features()
+                & (Features::IMMEDIATES | Features::SUBGROUP | Features::SHADER_F16 | Features::PIPELINE_CACHE);
+        }
+        let fragments = cooperative::fragments(adapter).filter(|_| !options.portable_limits && !options.no_cooperative);
+        if fragments.is_some() {
+            descriptor.required_features |= cooperative::FEATURES;
+            #[allow(unsafe_code, reason = "wgpu gives cooperative matrices in no other way")]
+            // SAFETY: only tenure's own template uses them, and is checked against the plain one first.
+            let accepted = unsafe { wgpu::ExperimentalFeatures::enabled() };
+            descriptor.experimental_features = accepted;
         }
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).map_err(GpuError::wgpu)?;
-        let gpu = Self::new(device, queue, options);
+        let gpu = Self::with_fragments(device, queue, options, fragments);
         gpu.queue.watch_for_loss();
         Ok(gpu)
     }

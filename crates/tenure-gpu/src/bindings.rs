@@ -63,10 +63,8 @@ impl Bindings {
             queue.stats.lock().buffers_created += 1;
         }
         match &self.uniforms {
-            Some(buffer) if size > 0 => {
-                queue.checked(|| queue.queue.write_buffer(buffer, 0, bytemuck::cast_slice(words)))
-            }
-            _ => Ok(()),
+            Some(buffer) => queue.write(buffer, bytemuck::cast_slice(words)),
+            None => Ok(()),
         }
     }
 

@@ -2,7 +2,10 @@
 
 mod adapter;
 mod bindings;
+mod cooperative;
+mod disk_cache;
 mod error;
+mod model;
 mod options;
 mod pipelines;
 mod pool;
@@ -15,13 +18,14 @@ use std::sync::Arc;
 
 pub use adapter::adapters;
 pub use error::GpuError;
+pub use model::DeviceModel;
 pub use options::DeviceOptions;
 use parking_lot::Mutex;
 pub use pool::Buffer;
 pub use run::Outputs;
 pub use stats::Stats;
-pub use tenure_compile::DeviceClass;
-use tenure_compile::Target;
+pub use tenure_compile::{DeviceClass, Fragments, Target};
+use tenure_graph::DType;
 pub use transfer::Readback;
 pub use wgpu;
 
@@ -32,6 +36,7 @@ use crate::queue::Queue;
 pub struct Gpu {
     queue: Arc<Queue>,
     target: Target,
+    model: Option<DeviceModel>,
     info: wgpu::AdapterInfo,
     storage: Arc<Pool>,
     staging: Arc<Pool>,
@@ -41,12 +46,33 @@ pub struct Gpu {
 impl Gpu {
     /// Runs on a device that is already open, within the limits and features that it was given.
     pub fn new(device: wgpu::Device, queue: wgpu::Queue, options: &DeviceOptions) -> Self {
+        Self::with_fragments(device, queue, options, None)
+    }
+
+    fn with_fragments(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        options: &DeviceOptions,
+        fragments: Option<Fragments>,
+    ) -> Self {
         use wgpu::BufferUsages as Usage;
-        let (info, target) = (device.adapter_info(), options.target(&device));
+        let (info, model) = (device.adapter_info(), options.estimate.clone());
+        let target = model.as_ref().map_or_else(|| options.target(&device, fragments), |model| model.target.clone());
         let queue = Arc::new(Queue::new(device, queue));
-        let storage = Pool::new(&queue, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
-        let staging = Pool::new(&queue, Usage::MAP_READ | Usage::COPY_DST);
-        Self { queue, target, info, storage, staging, runner: Mutex::new(run::Runner::new(options.debug)) }
+        let storage = Pool::new(&queue, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST, model.is_some());
+        let staging = Pool::new(&queue, Usage::MAP_READ | Usage::COPY_DST, false);
+        let runner = Mutex::new(run::Runner::new(&queue, options));
+        Self { queue, target, model, info, storage, staging, runner }
+    }
+
+    /// Whether buffers can hold `f16`.
+    pub fn has_f16(&self) -> bool {
+        self.target.has_f16
+    }
+
+    /// The size of `len` elements.
+    pub fn bytes(&self, dtype: DType, len: usize) -> u64 {
+        self.target.bytes(dtype, len)
     }
 
     /// The adapter that the device is on.

@@ -1,11 +1,13 @@
-use tenure_compile::{DeviceClass, Target};
+use std::path::PathBuf;
 
-use crate::GpuError;
+use tenure_compile::{DeviceClass, Fragments, Target};
+
+use crate::{DeviceModel, GpuError};
 
 /// More buffers than this in one kernel gain nothing, and cost time to bind.
 const MAX_BINDINGS: usize = 32;
 
-/// How to open a device. The default is the fastest; the other settings serve tests and debugging.
+/// How to open a device. [`Self::from_env`] gives the fastest; the other settings serve tests and debugging.
 #[derive(Clone, Debug, Default)]
 pub struct DeviceOptions {
     /// Part of the adapter's name, in any case. `None` takes the fastest kind of adapter.
@@ -18,6 +20,12 @@ pub struct DeviceOptions {
     pub no_fusion: bool,
     /// Binds at most this many bytes at a time (at least 256), if that is less than the device allows.
     pub max_binding_bytes: Option<u64>,
+    /// Does without cooperative matrices.
+    pub no_cooperative: bool,
+    /// The folder that keeps compiled pipelines between runs, if any.
+    pub cache: Option<PathBuf>,
+    /// Plans for this other device and counts what it would do, but **computes nothing**: every read gives zeros.
+    pub estimate: Option<DeviceModel>,
     /// At 1, prints each new plan to standard error; at 2, each new shader too.
     pub debug: u8,
 }
@@ -33,7 +41,7 @@ fn setting<T: Copy>(name: &'static str, choices: &[(&'static str, T)]) -> Result
 }
 
 impl DeviceOptions {
-    /// The settings in `WGPU_ADAPTER_NAME`, `TENURE_LIMITS`, `TENURE_KERNELS`, `TENURE_FUSION` and `TENURE_DEBUG`.
+    /// The settings in `WGPU_ADAPTER_NAME` and the `TENURE_` variables, with the user's cache folder.
     pub fn from_env() -> Result<Self, GpuError> {
         Ok(Self {
             adapter: std::env::var_os("WGPU_ADAPTER_NAME").map(|name| name.to_string_lossy().into_owned()),
@@ -41,11 +49,17 @@ impl DeviceOptions {
             kernels: setting("TENURE_KERNELS", &[("gpu", DeviceClass::Gpu), ("software", DeviceClass::Software)])?,
             no_fusion: setting("TENURE_FUSION", &[("on", false), ("off", true)])?.unwrap_or_default(),
             max_binding_bytes: None,
+            no_cooperative: setting("TENURE_COOPERATIVE", &[("on", false), ("off", true)])?.unwrap_or_default(),
+            cache: match std::env::var_os("TENURE_CACHE").filter(|value| !value.is_empty()) {
+                Some(value) => (!value.eq_ignore_ascii_case("off")).then(|| value.into()),
+                None => dirs::cache_dir().map(|folder| folder.join("tenure")),
+            },
+            estimate: None,
             debug: setting("TENURE_DEBUG", &[("0", 0), ("1", 1), ("2", 2)])?.unwrap_or_default(),
         })
     }
 
-    pub(crate) fn target(&self, device: &wgpu::Device) -> Target {
+    pub(crate) fn target(&self, device: &wgpu::Device, fragments: Option<Fragments>) -> Target {
         let limits = device.limits();
         let info = device.adapter_info();
         let is_software = info.device_type == wgpu::DeviceType::Cpu;
@@ -53,8 +67,9 @@ impl DeviceOptions {
         // Metal counts the uniform buffer, the immediates and its own table of sizes among a stage's buffers.
         let bindings = limits.max_storage_buffers_per_shader_stage as usize;
         let bindings = if info.backend == wgpu::Backend::Metal { bindings.min(28) } else { bindings };
+        let class = self.kernels.unwrap_or(if is_software { DeviceClass::Software } else { DeviceClass::Gpu });
         Target {
-            class: self.kernels.unwrap_or(if is_software { DeviceClass::Software } else { DeviceClass::Gpu }),
+            class,
             max_bindings: bindings.min(MAX_BINDINGS),
             max_binding_bytes: limits
                 .max_storage_buffer_binding_size
@@ -64,6 +79,9 @@ impl DeviceOptions {
             subgroup_size: (device.features().contains(wgpu::Features::SUBGROUP)
                 && info.subgroup_min_size == info.subgroup_max_size)
                 .then_some(info.subgroup_min_size as usize),
+            has_f16: device.features().contains(wgpu::Features::SHADER_F16),
+            // Software only emulates them.
+            fragments: fragments.filter(|_| class == DeviceClass::Gpu),
             fusion: !self.no_fusion,
         }
     }

@@ -2,12 +2,15 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Instant;
 
 use lru::LruCache;
+use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tenure_compile::{Dispatch, Kernel, Shader};
 
 use crate::GpuError;
+use crate::disk_cache::DiskCache;
 use crate::queue::Queue;
 
 const MAX_PIPELINES: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
@@ -29,23 +32,50 @@ pub(crate) struct Pipelines {
     generated: LruCache<Kernel, Arc<Pipeline>, FxBuildHasher>,
     custom: Vec<Arc<Pipeline>>,
     custom_ids: FxHashMap<(String, usize), u32>,
+    disk: Option<DiskCache>,
     print_shaders: bool,
 }
 
 impl Pipelines {
-    pub fn new(print_shaders: bool) -> Self {
+    pub fn new(disk: Option<DiskCache>, print_shaders: bool) -> Self {
         let generated = LruCache::with_hasher(MAX_PIPELINES, FxBuildHasher);
-        Self { generated, custom: Vec::new(), custom_ids: FxHashMap::default(), print_shaders }
+        Self { generated, custom: Vec::new(), custom_ids: FxHashMap::default(), disk, print_shaders }
     }
 
-    pub fn get(&mut self, queue: &Queue, dispatch: &Dispatch) -> Result<Arc<Pipeline>, GpuError> {
-        let kernel = match &dispatch.shader {
-            Shader::Custom(id) => return Ok(self.custom[*id as usize].clone()),
-            Shader::Generated(kernel) => kernel,
-        };
-        if let Some(pipeline) = self.generated.get(kernel) {
-            return Ok(pipeline.clone());
+    /// The pipeline of each dispatch. The new ones are compiled in parallel.
+    pub fn get(&mut self, queue: &Queue, dispatches: &[Dispatch]) -> Result<Vec<Arc<Pipeline>>, GpuError> {
+        let (mut known, mut missing) = (Vec::with_capacity(dispatches.len()), FxHashMap::default());
+        for dispatch in dispatches {
+            known.push(match &dispatch.shader {
+                Shader::Custom(id) => Ok(self.custom[*id as usize].clone()),
+                Shader::Generated(kernel) => self.generated.get(kernel).cloned().ok_or(kernel),
+            });
+            missing.extend(known.last().and_then(|known| known.as_ref().err()).map(|&kernel| (kernel, dispatch)));
         }
+        let mut compiled = FxHashMap::default();
+        if !missing.is_empty() {
+            let start = Instant::now();
+            let threads = missing.len().min(std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
+            let (jobs, done) = (Mutex::new(missing.into_iter()), Mutex::new(Vec::new()));
+            let work = || {
+                for (kernel, dispatch) in std::iter::from_fn(|| jobs.lock().next()) {
+                    let pipeline = self.compile(queue, kernel, dispatch);
+                    done.lock().push(pipeline.map(|pipeline| (kernel, Arc::new(pipeline))));
+                }
+            };
+            // Not a work-stealing pool, whose waiting thread could take up a task that needs the locks that it holds.
+            std::thread::scope(|scope| {
+                (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+                work();
+            });
+            compiled = done.into_inner().into_iter().collect::<Result<_, _>>()?;
+            compiled.iter().for_each(|(&kernel, pipeline)| _ = self.generated.put(kernel.clone(), pipeline.clone()));
+            self.disk.iter_mut().for_each(|disk| disk.note_compile(start.elapsed()));
+        }
+        Ok(known.into_iter().map(|known| known.unwrap_or_else(|kernel| compiled[kernel].clone())).collect())
+    }
+
+    fn compile(&self, queue: &Queue, kernel: &Kernel, dispatch: &Dispatch) -> Result<Pipeline, GpuError> {
         let source = kernel.wgsl();
         if self.print_shaders {
             eprintln!("{source}");
@@ -55,9 +85,7 @@ impl Pipelines {
             if kernel.uses_immediates() { Parameters::Immediate { bytes: bytes as u32 } } else { Parameters::Uniform };
         let module = queue.checked(|| unchecked_module(&queue.device, kernel.family(), &source))?;
         let writable = dispatch.bindings.iter().map(|binding| binding.writable);
-        let pipeline = Arc::new(queue.checked(|| create(queue, &module, writable, parameters, false))?);
-        self.generated.put(kernel.clone(), pipeline.clone());
-        Ok(pipeline)
+        queue.checked(|| create(queue, &module, writable, parameters, false, self.disk.as_ref()))
     }
 
     /// Compiles a user's shader, with all of wgpu's checks, and gives its number.
@@ -77,7 +105,7 @@ impl Pipelines {
         }
         let writable = (0..=inputs).map(|binding| binding == inputs);
         let (pipeline, error) =
-            queue.scoped(|| create(queue, &module, writable, Parameters::Immediate { bytes: 0 }, true));
+            queue.scoped(|| create(queue, &module, writable, Parameters::Immediate { bytes: 0 }, true, None));
         error.map(refused).map_or(Ok(()), Err)?;
         self.custom.push(Arc::new(pipeline));
         Ok(*self.custom_ids.entry(key).or_insert(self.custom.len() as u32 - 1))
@@ -99,6 +127,7 @@ fn create(
     writable: impl Iterator<Item = bool>,
     parameters: Parameters,
     zero_initialize_workgroup_memory: bool,
+    disk: Option<&DiskCache>,
 ) -> Pipeline {
     use wgpu::BufferBindingType::{Storage, Uniform};
     let kinds = writable
@@ -124,7 +153,7 @@ fn create(
         module,
         entry_point: None,
         compilation_options: wgpu::PipelineCompilationOptions { constants: &[], zero_initialize_workgroup_memory },
-        cache: None,
+        cache: disk.map(|disk| &disk.raw),
     });
     queue.stats.lock().pipelines_created += 1;
     Pipeline { raw, layout, parameters }

@@ -109,12 +109,14 @@ impl State {
 pub(crate) struct Pool {
     queue: Arc<Queue>,
     usage: wgpu::BufferUsages,
+    /// Whether its buffers are only counted, and have no room.
+    is_hollow: bool,
     state: Mutex<State>,
 }
 
 impl Pool {
-    pub fn new(queue: &Arc<Queue>, usage: wgpu::BufferUsages) -> Arc<Self> {
-        Arc::new(Self { queue: queue.clone(), usage, state: Mutex::default() })
+    pub fn new(queue: &Arc<Queue>, usage: wgpu::BufferUsages, is_hollow: bool) -> Arc<Self> {
+        Arc::new(Self { queue: queue.clone(), usage, is_hollow, state: Mutex::default() })
     }
 
     /// Live, idle and peak bytes.
@@ -155,6 +157,7 @@ impl Pool {
     }
 
     fn create(&self, size: u64, live: u64) -> Result<wgpu::Buffer, GpuError> {
+        let size = if self.is_hollow { 0 } else { size };
         let descriptor =
             wgpu::BufferDescriptor { label: Some("tenure"), size, usage: self.usage, mapped_at_creation: false };
         self.queue.stats.lock().buffers_created += 1;

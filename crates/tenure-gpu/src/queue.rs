@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use wgpu::util::StagingBelt;
 use wgpu::{ErrorFilter, PollType, SubmissionIndex};
 
 use crate::{GpuError, Stats};
@@ -13,13 +14,26 @@ use crate::{GpuError, Stats};
 /// Enough that the device never waits for the host.
 const MAX_IN_FLIGHT: usize = 4;
 
+/// The size of a staging buffer for uploads, and how much of them one submit carries. Running out of staging memory
+/// would lose the device.
+const STAGING_BYTES: usize = 1 << 20;
+const MAX_STAGED_BYTES: usize = 8 << 20;
+/// What an upload counts for at the least, since its command keeps a buffer alive.
+const UPLOAD_OVERHEAD: usize = 4096;
+
+/// The uploads since the last submit, in staging buffers that come back when they have been copied.
+struct Uploads {
+    belt: StagingBelt,
+    copies: Option<wgpu::CommandEncoder>,
+    bytes: usize,
+}
+
 pub(crate) struct Queue {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub stats: Mutex<Stats>,
     in_flight: Mutex<VecDeque<SubmissionIndex>>,
-    /// What uploads since the last submit hold in wgpu's staging memory.
-    pub staged_bytes: Mutex<usize>,
+    uploads: Mutex<Uploads>,
     lost: Arc<OnceLock<String>>,
     /// lavapipe's `submit` blocks until the one before has run. Waiting for that first lets the time count as a wait.
     blocks_in_submit: bool,
@@ -27,9 +41,11 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        let (stats, in_flight, staged_bytes, lost) = Default::default();
+        let (stats, in_flight, lost) = Default::default();
+        let belt = StagingBelt::new(device.clone(), STAGING_BYTES as u64);
+        let uploads = Mutex::new(Uploads { belt, copies: None, bytes: 0 });
         let blocks_in_submit = device.adapter_info().driver == "llvmpipe";
-        Self { blocks_in_submit, queue, device, stats, in_flight, staged_bytes, lost }
+        Self { blocks_in_submit, queue, device, stats, in_flight, uploads, lost }
     }
 
     /// Only for devices that tenure opens: there is one callback, and a user's device may have its own.
@@ -56,6 +72,29 @@ impl Queue {
         }
     }
 
+    /// Has `bytes` at the start of `buffer` for all work submitted from now on.
+    pub fn write(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<(), GpuError> {
+        for (offset, piece) in (0..).step_by(STAGING_BYTES).zip(bytes.chunks(STAGING_BYTES)) {
+            let mut uploads = self.uploads.lock();
+            let Uploads { belt, copies, bytes: staged } = &mut *uploads;
+            let size = wgpu::BufferSize::new(piece.len() as u64).expect("a chunk is not empty");
+            let stage = || {
+                let encoder = copies.get_or_insert_with(|| self.device.create_command_encoder(&Default::default()));
+                belt.write_buffer(encoder, buffer, offset, size).copy_from_slice(piece);
+            };
+            // The belt panics if it cannot get a staging buffer.
+            let outcome = self.checked(|| catch_unwind(AssertUnwindSafe(stage)))?;
+            outcome.map_err(|_| GpuError::Lost("it had no staging memory for an upload".into()))?;
+            *staged += piece.len().max(UPLOAD_OVERHEAD);
+            if *staged >= MAX_STAGED_BYTES {
+                drop(uploads);
+                self.submit(|_| {})?;
+                self.throttle()?;
+            }
+        }
+        Ok(())
+    }
+
     /// Submits what `record` encodes, after all earlier uploads.
     pub fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<SubmissionIndex, GpuError> {
         let commands = self.checked(|| {
@@ -66,11 +105,20 @@ impl Queue {
         if self.blocks_in_submit {
             self.wait_until_in_flight(0)?;
         }
-        let index = self.checked(|| self.queue.submit([commands]))?;
+        let mut uploads = self.uploads.lock();
+        let index = self.checked(|| {
+            uploads.belt.finish();
+            let index = self
+                .queue
+                .submit(uploads.copies.take().map(wgpu::CommandEncoder::finish).into_iter().chain([commands]));
+            uploads.belt.recall();
+            index
+        })?;
+        uploads.bytes = 0;
+        drop(uploads);
         let index = index.ok_or_else(|| GpuError::Lost("it took no more work".into()))?;
         self.in_flight.lock().push_back(index.clone());
         self.stats.lock().submits += 1;
-        *self.staged_bytes.lock() = 0;
         Ok(index)
     }
 
@@ -108,7 +156,7 @@ impl Queue {
     }
 
     pub fn drain(&self) -> Result<(), GpuError> {
-        if *self.staged_bytes.lock() > 0 {
+        if self.uploads.lock().bytes > 0 {
             self.submit(|_| {})?;
         }
         self.in_flight.lock().clear();

@@ -12,8 +12,6 @@ use crate::queue::Queue;
 use crate::{Buffer, Gpu, GpuError};
 
 const CHUNK_BYTES: usize = 16 << 20;
-/// What an upload holds at the least, in a staging buffer of its own.
-const UPLOAD_OVERHEAD: usize = 4096;
 /// A sleeping thread wakes later than a short kernel ends, so a read polls for this long first.
 const SPIN: Duration = Duration::from_micros(200);
 
@@ -27,16 +25,7 @@ impl Gpu {
             runner.forget_retired(self);
             buffer
         };
-        for (index, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
-            self.queue.checked(|| self.queue.queue.write_buffer(buffer.raw(), (index * CHUNK_BYTES) as u64, chunk))?;
-            let mut staged = self.queue.staged_bytes.lock();
-            *staged += chunk.len().max(UPLOAD_OVERHEAD);
-            if *staged >= CHUNK_BYTES {
-                drop(staged);
-                self.queue.submit(|_| {})?;
-                self.queue.throttle()?;
-            }
-        }
+        self.queue.write(buffer.raw(), if self.model.is_some() { &[] } else { bytes })?;
         Ok(buffer)
     }
 
@@ -44,6 +33,10 @@ impl Gpu {
     pub fn download(&self, buffer: &Buffer, bytes: Range<u64>, mut sink: impl FnMut(&[u32])) -> Result<(), GpuError> {
         for start in bytes.clone().step_by(CHUNK_BYTES) {
             let size = (bytes.end - start).min(CHUNK_BYTES as u64);
+            if self.model.is_some() {
+                sink(&vec![0; size as usize / 4]);
+                continue;
+            }
             let staging = self.staging_buffer(size)?;
             let submission = self
                 .queue

@@ -54,7 +54,7 @@ pub struct Node {
 }
 
 /// One node's view of an earlier one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Operand {
     /// The index of the earlier node.
     pub node: usize,

@@ -1,6 +1,7 @@
 //! The primitives. Every other op is composed from these.
 
-/// A function of one element of each operand. Operands share one dtype unless a variant says otherwise.
+/// A function of one element of each operand. Operands share one dtype, or are all floats, unless a variant says
+/// otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "a variant without a comment is PyTorch's function of that name")]
 pub enum Pointwise {

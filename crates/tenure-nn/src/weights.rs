@@ -47,6 +47,7 @@ impl View for Outgoing<'_> {
                 .tensor
                 .to_vec::<i32>()
                 .map(|ints| ints.into_iter().flat_map(|int| i64::from(int).to_le_bytes()).collect()),
+            Dtype::F16 => self.tensor.to_vec().map(|halves| halves.into_iter().flat_map(f16::to_le_bytes).collect()),
             _ => self.tensor.to_vec::<f32>().map(|floats| floats.into_iter().flat_map(f32::to_le_bytes).collect()),
         };
         Cow::Owned(bytes.unwrap_or_else(|error| {
@@ -67,6 +68,7 @@ pub(crate) fn save(tensors: &[Named], path: &Path) -> Result<()> {
         let dtype = match tensor.dtype()? {
             DType::Bool => Dtype::BOOL,
             DType::I32 => Dtype::I64,
+            DType::F16 => Dtype::F16,
             _ => Dtype::F32,
         };
         let is_new =
@@ -84,7 +86,9 @@ pub(crate) fn save(tensors: &[Named], path: &Path) -> Result<()> {
     let (draft, format) = (folder.path().join("weights"), HashMap::from([("format".into(), "pt".into())]));
     safetensors::serialize_to_file(outgoing, Some(format), &draft).map_err(|error| failed(&error))?;
     failure.take().map_or(Ok(()), Err)?;
-    let synced = File::options().write(true).open(&draft).and_then(|file| file.sync_all());
+    let synced = File::options().write(true).open(&draft).and_then(|file| {
+        target.metadata().map_or(Ok(()), |old| file.set_permissions(old.permissions())).and_then(|()| file.sync_all())
+    });
     synced.and_then(|()| std::fs::rename(&draft, &target)).map_err(|error| failed(&error))
 }
 
@@ -156,7 +160,8 @@ fn can_hold(dtype: DType, stored: Dtype) -> bool {
     }
 }
 
-/// Writes the file's values to `tensors`, all or none. A tensor with several names needs just one of them.
+/// Writes the file's values to `tensors`, all or none. A tensor with several names needs just one of them, and of
+/// several the last wins, as in PyTorch.
 pub(crate) fn load(tensors: &[Named], path: &Path) -> Result<()> {
     let incoming = Incoming::open(path)?;
     let mut unused: BTreeMap<_, _> = incoming.header.tensors().into_iter().collect();
@@ -168,7 +173,8 @@ pub(crate) fn load(tensors: &[Named], path: &Path) -> Result<()> {
             problems
                 .push(format!("{name:?} is {:?} of {}, but should be {shape:?} of {dtype}", info.shape, info.dtype));
         }
-        found.extend(covered.insert(tensor.id()?).then_some((named, info)));
+        covered.insert(tensor.id()?);
+        found.push((named, info));
     }
     for Named { name, tensor } in tensors {
         problems.extend((!covered.contains(&tensor.id()?)).then(|| format!("{name:?} is missing")));
@@ -177,7 +183,7 @@ pub(crate) fn load(tensors: &[Named], path: &Path) -> Result<()> {
     if !problems.is_empty() {
         return Err(file_error("load", path, format!("it does not fit the module:\n  {}", problems.join("\n  "))));
     }
-    let mut update = Update::default();
+    let mut update = Update::replacing();
     for (Named { name, tensor }, info) in found {
         update.set(tensor, incoming.tensor(name, info, tensor)?.to_dtype(tensor.dtype()?))?;
     }

@@ -1,5 +1,7 @@
 //! Trains a small transformer to predict the next character of a text, and prints what it then writes.
 
+#[path = "common/precision.rs"]
+mod precision;
 #[path = "common/progress.rs"]
 mod progress;
 #[path = "common/text.rs"]
@@ -13,6 +15,8 @@ use clap::Parser;
 use tenure::nn::{KvCache, TransformerEncoderLayer, TransformerOptions};
 use tenure::optim::clip_grad_norm_;
 use tenure::prelude::*;
+
+use crate::precision::Precision;
 
 const LAYERS: usize = 2;
 const HEADS: usize = 4;
@@ -32,6 +36,9 @@ struct Arguments {
     /// The characters to write.
     #[arg(long, default_value_t = 300)]
     sample: usize,
+    /// The type in which products multiply.
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
     /// Seeds the weights, the batches and the sample.
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -97,18 +104,19 @@ impl Gpt {
     }
 }
 
-fn train(model: &Gpt, text: &Tensor, steps: u32) -> Result<()> {
+fn train(model: &Gpt, text: &Tensor, steps: u32, half: bool) -> Result<()> {
     let (windows, device) = (text.unfold(0, CONTEXT + 1, 1), text.device()?);
     let schedule = Schedule::cosine(steps.into(), 0.05).with_warm_up(u64::from(steps) / 20);
     let mut adamw = AdamW::new(model.parameters(), 5e-3)?.with_schedule(schedule)?;
+    let mut scaler = GradScaler::new(half, &device);
     let progress = progress::bar(steps as usize)?;
     for _ in 0..steps {
         let starts = Tensor::randint(0..windows.size(0)? as i32, [BATCH], &device);
         let loss = model.loss(&windows.index_select(0, &starts))? / (BATCH * CONTEXT);
         adamw.zero_grad();
-        loss.backward()?;
+        scaler.backward(&loss)?;
         let norm = clip_grad_norm_(model.parameters(), 1.0, 2.0)?;
-        adamw.step()?;
+        scaler.step(&mut adamw)?;
         progress.set_message(format!("loss {:.3}, gradient norm {:.2}", loss.item::<f32>()?, norm.item::<f32>()?));
         progress.inc(1);
     }
@@ -127,7 +135,7 @@ fn test(model: &Gpt, text: &Tensor) -> Result<f64> {
 }
 
 fn main() -> Result<()> {
-    let Arguments { data, steps, sample, seed } = Arguments::parse();
+    let Arguments { data, steps, sample, precision, seed } = Arguments::parse();
     let text = text::read(&data)?;
     let characters = Vec::from_iter(text.chars().collect::<BTreeSet<_>>());
     let tokens: Vec<_> = text.chars().map(|found| characters.partition_point(|&known| known < found) as i32).collect();
@@ -138,8 +146,10 @@ fn main() -> Result<()> {
     println!("training on {} characters on {}", train_text.len(), device.info().name);
 
     manual_seed(seed);
+    let half = precision == Precision::F16;
+    let _precision = autocast(half);
     let mut model = Gpt::new(characters.len(), &device);
-    train(&model, &Tensor::from_slice(train_text, [train_text.len()], &device), steps)?;
+    train(&model, &Tensor::from_slice(train_text, [train_text.len()], &device), steps, half)?;
 
     model.eval();
     let _guard = no_grad();

@@ -2,6 +2,8 @@
 
 #[path = "common/idx.rs"]
 mod idx;
+#[path = "common/precision.rs"]
+mod precision;
 #[path = "common/progress.rs"]
 mod progress;
 
@@ -10,6 +12,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use tenure::prelude::*;
+
+use crate::precision::Precision;
 
 const BATCH: usize = 128;
 
@@ -25,6 +29,9 @@ struct Arguments {
     /// Writes the trained weights to this safetensors file.
     #[arg(long)]
     save: Option<PathBuf>,
+    /// The type in which products multiply.
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
     /// Seeds the weights and the order of the images.
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -47,17 +54,20 @@ fn loader(set: &idx::Images, device: &Device) -> Result<Loader<(Tensor, Tensor)>
 }
 
 fn main() -> Result<()> {
-    let Arguments { data, epochs, save, seed } = Arguments::parse();
+    let Arguments { data, epochs, save, precision, seed } = Arguments::parse();
     let (train_set, test_set) = idx::read_folder(&data)?;
     ensure!(train_set.size.iter().all(|&size| size >= 4), "the images must be at least 4x4, not {:?}", train_set.size);
     let device = Device::best()?;
     println!("training on {} images on {}", train_set.labels.len(), device.info().name);
 
     manual_seed(seed);
+    let half = precision == Precision::F16;
+    let _precision = autocast(half);
     let classes = train_set.labels.iter().max().map_or(0, |&last| usize::from(last) + 1);
     let (mut model, mut batches) = (network(train_set.size, classes, &device), loader(&train_set, &device)?);
     let steps = usize::from(epochs) * batches.batches();
     let mut adam = Adam::new(model.parameters(), 2e-3)?.with_schedule(Schedule::cosine(steps as u64, 0.0))?;
+    let mut scaler = GradScaler::new(half, &device);
     let progress = progress::bar(steps)?;
     for epoch in 1..=epochs {
         let mut total = Tensor::scalar(0.0, &device);
@@ -65,9 +75,9 @@ fn main() -> Result<()> {
             let (images, labels) = batch?;
             let loss = model.forward(&images).cross_entropy(&labels, Reduction::Mean);
             adam.zero_grad();
-            loss.backward()?;
+            scaler.backward(&loss)?;
             total = total + loss.detach();
-            adam.step()?;
+            scaler.step(&mut adam)?;
             progress.inc(1);
         }
         let loss = total.item::<f32>()? / batches.batches() as f32;

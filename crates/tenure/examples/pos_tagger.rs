@@ -1,5 +1,7 @@
 //! Trains an LSTM on packed sentences to tag each word with its part of speech.
 
+#[path = "common/precision.rs"]
+mod precision;
 #[path = "common/progress.rs"]
 mod progress;
 #[path = "common/text.rs"]
@@ -12,6 +14,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use tenure::prelude::*;
+
+use crate::precision::Precision;
 
 const BATCH: usize = 64;
 /// The commonest words get a row each, after row 0, which stands for all others.
@@ -26,6 +30,9 @@ struct Arguments {
     /// Passes over the training set.
     #[arg(long, default_value_t = 1)]
     epochs: u16,
+    /// The type in which products multiply.
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
     /// Seeds the weights and the order of the sentences.
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -84,7 +91,7 @@ impl Tagger {
 }
 
 fn main() -> Result<()> {
-    let Arguments { data, epochs, seed } = Arguments::parse();
+    let Arguments { data, epochs, precision, seed } = Arguments::parse();
     let (mut train, test) =
         (read_sentences(&data.join("masc-train.txt"))?, read_sentences(&data.join("masc-test.txt"))?);
     let (words, tags) = (Vocabulary::new(&train, 0), Vocabulary::new(&train, 1));
@@ -92,6 +99,8 @@ fn main() -> Result<()> {
     println!("training on {} sentences with {} tags on {}", train.len(), tags.0.len(), device.info().name);
 
     manual_seed(seed);
+    let half = precision == Precision::F16;
+    let _precision = autocast(half);
     let model = Tagger {
         embed: Embedding::new(WORDS, 128, &device),
         lstm: Lstm::new(128, 256, &device),
@@ -103,6 +112,7 @@ fn main() -> Result<()> {
     };
     let steps = usize::from(epochs) * train.len().div_ceil(BATCH);
     let mut adam = Adam::new(model.parameters(), 1e-2)?.with_schedule(Schedule::linear(steps as u64, 0.0))?;
+    let mut scaler = GradScaler::new(half, &device);
     let (progress, mut rng) = (progress::bar(steps)?, fastrand::Rng::with_seed(seed));
     for _ in 0..epochs {
         rng.shuffle(&mut train);
@@ -110,8 +120,8 @@ fn main() -> Result<()> {
             let (scores, truth) = predict(batch)?;
             let loss = scores.values().cross_entropy(truth.values(), Reduction::Mean);
             adam.zero_grad();
-            loss.backward()?;
-            adam.step()?;
+            scaler.backward(&loss)?;
+            scaler.step(&mut adam)?;
             progress.set_message(format!("loss {:.3}", loss.item::<f32>()?));
             progress.inc(1);
         }

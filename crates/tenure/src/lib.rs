@@ -35,8 +35,9 @@ pub mod prelude {
         GroupNorm, Gru, Layer, LayerNorm, Linear, Lstm, MaxPool2d, Module, MultiheadAttention, Param, Relu, RmsNorm,
         Rnn, Sequential, Sigmoid, Silu, Tanh,
     };
-    pub use crate::optim::{Adam, AdamW, Schedule, Sgd};
+    pub use crate::optim::{Adam, AdamW, GradScaler, Schedule, Sgd};
     pub use crate::{
-        AttentionOptions, ConvOptions, DType, Device, PackedSequence, Pool, Reduction, Tensor, manual_seed, no_grad,
+        AttentionOptions, ConvOptions, DType, Device, PackedSequence, Pool, Reduction, Tensor, autocast, manual_seed,
+        no_grad,
     };
 }

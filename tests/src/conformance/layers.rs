@@ -45,7 +45,7 @@ pub fn apply(op: &str, x: &Tensor, a: &Arguments) -> Result<Option<Tensor>> {
         "batch_norm" => {
             let running = a.optional_tensor("running_mean")?.zip(a.optional_tensor("running_var")?);
             let (training, momentum, eps) = (a.get("training")?, a.number("momentum")?, a.number("eps")?);
-            x.batch_norm(weight()?, bias()?, BatchNormOptions { running, training, momentum, eps })
+            x.batch_norm(weight()?, bias()?, BatchNormOptions { running, batches: None, training, momentum, eps })
         }
         _ => return Ok(None),
     }))

@@ -124,6 +124,7 @@ fn bad_settings_are_errors() {
         x.conv2d(&weight, None, plain.padding(1 << 29)),
         x.conv2d(&weight, None, plain.same_padding().stride(2)),
         x.conv_transpose2d(&weight, None, plain.stride(1 << 30)),
+        x.interpolate([1, 1 << 30], Interpolation::Nearest),
         x.max_pool2d(5),
         x.max_pool2d(0),
         x.interpolate([usize::MAX, 2], Interpolation::Nearest),
@@ -132,4 +133,13 @@ fn bad_settings_are_errors() {
     for (position, result) in results.iter().enumerate() {
         assert!(result.check().is_err(), "case {position}");
     }
+}
+
+#[test]
+fn windows_may_outnumber_the_elements_of_the_largest_buffer() -> Result<()> {
+    let device = tenure_tests::device_with(|options| options.portable_limits = true);
+    let x = Tensor::zeros([16, 256, 40, 40], &device);
+    assert_eq!(x.max_pool2d(Pool::new(13).stride(1).padding(6)).shape()?, [16, 256, 40, 40]);
+    assert_eq!(x.interpolate([80, 120], Interpolation::Cubic { align_corners: true }).shape()?, [16, 256, 80, 120]);
+    Ok(())
 }

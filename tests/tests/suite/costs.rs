@@ -2,7 +2,7 @@
 
 use tenure::prelude::*;
 use tenure::{Result, Stats};
-use tenure_bench::WORKLOADS;
+use tenure_bench::{Settings, WORKLOADS};
 use tenure_tests::{assert_close, assert_within, device, device_with, grad_of};
 
 /// A device with all its adapter's limits and with fusion, whatever the environment says.
@@ -29,7 +29,10 @@ fn cost<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<Stats> {
 fn a_steady_step_is_one_submit_and_creates_nothing() -> Result<()> {
     for (name, most_dispatches) in [("vae", 32), ("tagger", 16)] {
         let device = fusing_device();
-        let mut step = (WORKLOADS.iter().find(|workload| workload.name == name).unwrap().build)(&device, true)?;
+        let mut step = (WORKLOADS.iter().find(|workload| workload.name == name).unwrap().build)(
+            &device,
+            Settings { tiny: true, ..Settings::default() },
+        )?;
         let mut steps = |count| (0..count).try_for_each(|_| step()?.unwrap().item::<f32>().map(drop));
         steps(8)?;
         let cost = cost(&device, || steps(4))?;

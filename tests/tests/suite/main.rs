@@ -10,6 +10,7 @@ mod errors;
 mod kernels;
 mod limits;
 mod ownership;
+mod precision;
 mod random;
 mod random_graphs;
 mod raw_access;

@@ -191,7 +191,7 @@ fn groups_have_their_own_rates_and_follow_one_schedule() -> Result<()> {
     assert!(sgd.add_group([&b, &a], 1.0, Default::default()).is_err());
     assert_eq!(sgd.add_group([&b], 10.0, Default::default())?, 1);
     for rate in [0.5, 1.0, 1.0, 0.5, 0.25] {
-        assert_eq!(sgd.lr(), rate);
+        assert_eq!(sgd.scheduled_lr(), rate);
         sgd.zero_grad();
         (&*a + &b).sum_all().backward()?;
         sgd.step()?;

@@ -103,3 +103,15 @@ fn initialisers_have_their_stated_spread() -> Result<()> {
     }
     Ok(())
 }
+
+/// Loading once added the two changes to one element together.
+#[test]
+fn weights_on_one_storage_load_as_they_were_saved() -> Result<()> {
+    let (device, file) = (device(), tempfile::NamedTempFile::new().unwrap());
+    let tied = |weight: Tensor| [Param::new(&weight), Param::new(weight.t())];
+    let (saved, mut loaded) = (tied(noise(&[2, 3], &device)), tied(Tensor::full([2, 3], f32::NAN, &device)));
+    saved.save(file.path())?;
+    loaded.load(file.path())?;
+    assert_eq!(contents(&loaded), contents(&saved));
+    Ok(())
+}

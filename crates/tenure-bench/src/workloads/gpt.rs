@@ -1,7 +1,7 @@
 use tenure::Result;
 use tenure::prelude::*;
 
-use super::{Step, training};
+use super::{Settings, Step, training};
 
 /// One block of a GPT: causal self-attention and a feed-forward layer, each after a norm.
 #[derive(Module)]
@@ -53,7 +53,11 @@ struct Size {
     batch: usize,
 }
 
-fn gpt(Size { layers, heads, width, context, vocabulary, batch }: Size, device: &Device) -> Result<Step> {
+fn gpt(
+    Size { layers, heads, width, context, vocabulary, batch }: Size,
+    device: &Device,
+    settings: Settings,
+) -> Result<Step> {
     let blocks = (0..layers).fold(Sequential::new(), |body, _| body.then(GptBlock::new(width, heads, device)));
     let model = Gpt {
         embed: Embedding::new(vocabulary, width, device),
@@ -61,18 +65,18 @@ fn gpt(Size { layers, heads, width, context, vocabulary, batch }: Size, device: 
         body: blocks.then(LayerNorm::new([width], device)).then(Linear::new(width, vocabulary, device).without_bias()),
     };
     let [tokens, targets] = [(); 2].map(|()| Tensor::randint(0..vocabulary as i32, [batch, context], device));
-    Ok(training(AdamW::new(model.parameters(), 3e-4)?, move || {
+    Ok(training(device, settings, AdamW::new(model.parameters(), 3e-4)?, move || {
         let logits = model.body.forward(&(model.embed.forward(&tokens) + &model.position.weight));
         Ok(logits.flatten(0, 1).cross_entropy(&targets.flatten(0, 1), Reduction::Mean))
     }))
 }
 
-pub fn gpt_mini(device: &Device, tiny: bool) -> Result<Step> {
+pub fn gpt_mini(device: &Device, settings: Settings) -> Result<Step> {
     let full = Size { layers: 6, heads: 6, width: 384, context: 256, vocabulary: 65, batch: 64 };
-    gpt(if tiny { Size { layers: 2, batch: 2, ..full } } else { full }, device)
+    gpt(if settings.tiny { Size { layers: 2, batch: 2, ..full } } else { full }, device, settings)
 }
 
-pub fn gpt2(device: &Device, tiny: bool) -> Result<Step> {
+pub fn gpt2(device: &Device, settings: Settings) -> Result<Step> {
     let full = Size { layers: 12, heads: 12, width: 768, context: 1024, vocabulary: 50_304, batch: 8 };
-    gpt(if tiny { Size { layers: 1, context: 128, batch: 1, ..full } } else { full }, device)
+    gpt(if settings.tiny { Size { layers: 1, context: 128, batch: 1, ..full } } else { full }, device, settings)
 }

@@ -1,7 +1,7 @@
 use tenure::Result;
 use tenure::prelude::*;
 
-use super::{Step, training};
+use super::{Settings, Step, training};
 
 const STEPS: usize = 64;
 const TAGS: usize = 17;
@@ -13,17 +13,17 @@ struct Tagger {
     head: Linear,
 }
 
-pub fn lstm(device: &Device, tiny: bool) -> Result<Step> {
+pub fn lstm(device: &Device, settings: Settings) -> Result<Step> {
     let model = Tagger {
         embed: Embedding::new(10_000, 128, device),
         rnn: Lstm::new(128, 256, device),
         head: Linear::new(256, TAGS, device),
     };
-    let batch = if tiny { 8 } else { 64 };
+    let batch = if settings.tiny { 8 } else { 64 };
     let tokens = Tensor::randint(0..10_000, [batch, STEPS], device);
     let targets = Tensor::randint(0..TAGS as i32, [batch * STEPS], device);
     let mut rng = fastrand::Rng::with_seed(0);
-    Ok(training(Adam::new(model.parameters(), 1e-3)?, move || {
+    Ok(training(device, settings, Adam::new(model.parameters(), 1e-3)?, move || {
         let lengths: Vec<_> = (0..batch).map(|_| rng.usize(8..=STEPS)).collect();
         let packed = PackedSequence::from_padded(&model.embed.forward(&tokens), &lengths, true)?;
         let scores = model.head.forward(model.rnn.forward(&packed, None).0.values());

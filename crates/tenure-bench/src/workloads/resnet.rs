@@ -3,7 +3,7 @@ use tenure::nn::init::{Fan, RELU_GAIN, kaiming_normal_};
 use tenure::optim::SgdOptions;
 use tenure::prelude::*;
 
-use super::{Step, training};
+use super::{Settings, Step, training};
 
 fn conv(inputs: usize, outputs: usize, kernel: usize, stride: usize, device: &Device) -> Result<Conv2d> {
     let options = ConvOptions::default().stride(stride).padding(kernel / 2);
@@ -84,10 +84,10 @@ impl Layer for ResNet18 {
     }
 }
 
-pub fn resnet18(device: &Device, tiny: bool) -> Result<Step> {
-    let (model, batch) = (ResNet18::new(device)?, if tiny { 4 } else { 128 });
+pub fn resnet18(device: &Device, settings: Settings) -> Result<Step> {
+    let (model, batch) = (ResNet18::new(device)?, if settings.tiny { 4 } else { 128 });
     let images = Tensor::randn([batch, 3, 32, 32], device).channels_last();
     let labels = Tensor::randint(0..10, [batch], device);
     let sgd = Sgd::with_options(model.parameters(), 0.01, SgdOptions { momentum: 0.9, ..SgdOptions::default() })?;
-    Ok(training(sgd, move || Ok(model.forward(&images).cross_entropy(&labels, Reduction::Mean))))
+    Ok(training(device, settings, sgd, move || Ok(model.forward(&images).cross_entropy(&labels, Reduction::Mean))))
 }

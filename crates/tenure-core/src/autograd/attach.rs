@@ -136,7 +136,7 @@ impl Tensor {
             Ok(backward.wanted.iter().enumerate().map(gradient).collect())
         };
         let edges: Edges = inputs.iter().map(|input| input.edge.clone()).collect();
-        let edge = Some(Edge::new(Kind::Op(Box::new(each)), edges, result.shape(), saved));
+        let edge = Some(Edge::new(Kind::Op(Box::new(each)), edges, result.shape(), result.dtype(), saved));
         Ok(Self::from_state(HandleKind::Owner, CellState { edge, ..CellState::new(storage, result.layout) }))
     }
 

@@ -13,7 +13,7 @@ use super::watch::Action;
 use super::{Backward, Contribution, Edge, GradMode, Gradient, Walk, is_grad_enabled};
 use crate::record::{flush_if_keeping_activations, flush_if_large};
 use crate::tensor::Cell;
-use crate::{Result, Site, Tensor, as_op};
+use crate::{Result, Site, Tensor, as_op, autocast};
 
 /// The settings of [`grad`].
 #[derive(Clone, Copy, Default)]
@@ -74,14 +74,31 @@ impl Tensor {
     /// Like [`Self::backward`], from the given gradient of this tensor. `retain_graph` keeps the saved values.
     #[track_caller]
     pub fn backward_with(&self, gradient: Option<&Self>, retain_graph: bool) -> Result<()> {
+        as_op("backward", || self.run_backward(gradient, None, retain_graph))
+    }
+
+    /// Like [`Self::backward`], but gradients are `scale` times as large on their way, and only there. `GradScaler`
+    /// uses this to keep them within the range of `f16`.
+    #[track_caller]
+    pub fn backward_scaled(&self, scale: &Self) -> Result<()> {
         as_op("backward", || {
-            let root = self.required_edge()?;
-            let _mode = GradMode::set(false);
-            let mut pass = Pass::default();
-            pass.seed(self, root, gradient)?;
-            pass.run()?;
-            pass.commit(retain_graph).inspect(|()| flush_if_keeping_activations())
+            let scale = scale.detach().view(());
+            let seed =
+                (self.numel()? == 1).then(|| self.dims().map(|shape| scale.expand(shape.as_slice()))).transpose()?;
+            self.run_backward(seed.as_ref(), Some(scale.reciprocal()), false)
         })
+    }
+
+    fn run_backward(&self, gradient: Option<&Self>, stored_factor: Option<Self>, retain_graph: bool) -> Result<()> {
+        let root = self.required_edge()?;
+        let _mode = GradMode::set(false);
+        let mut pass = Pass::default();
+        pass.seed(self, root, gradient)?;
+        pass.run()?;
+        if let Some(factor) = stored_factor {
+            pass.to_store.iter_mut().try_for_each(|(_, gradient)| gradient.scale(&factor))?;
+        }
+        pass.commit(retain_graph).inspect(|()| flush_if_keeping_activations())
     }
 }
 
@@ -147,10 +164,12 @@ impl Pass {
     fn send(&mut self, edge: &Edge, contribution: Contribution) -> Result<()> {
         let start = || (edge.node.clone(), edge.node.shapes.iter().map(|_| None).collect());
         let (_, sums) = self.waiting.entry(edge.node.id).or_insert_with(start);
-        sums[edge.output].get_or_insert_default().add(contribution, edge.shape())
+        sums[edge.output].get_or_insert_default().add(contribution.fitted(edge.shape(), edge.dtype())?, edge.shape())
     }
 
     fn run(&mut self) -> Result<()> {
+        // Each rule works in the dtypes that its op saved.
+        let _own_dtypes = autocast(false);
         while let Some((_, (node, mut sums))) = self.waiting.pop_last() {
             self.notify(&node, &mut sums)?;
             // What backward records for an op is put down to that op's line.
@@ -169,7 +188,7 @@ impl Pass {
                 let given = sum.densify(&node.shapes[watcher.output])?.clone();
                 let changed = Site::within(None, || function(&given)).unwrap_or(given.share());
                 changed.check_gradient_of(&node.shapes[watcher.output], &given.device()?)?;
-                *sum = changed.clone().into();
+                *sum = changed.to_dtype(node.dtypes[watcher.output]).into();
             }
         }
         if let Some(targets) = &mut self.targets {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenure_graph::Dims;
+use tenure_graph::{DType, Dims};
 
 use super::node::{Contributions, Kind, Node};
 use super::saved::Saved;
@@ -80,7 +80,8 @@ impl Call<'_> {
     pub(crate) fn shared_grad(&self, index: usize) -> Tensor {
         match self.backward.grads.get(index) {
             Some(Some(gradient)) => gradient.share(),
-            Some(None) => Tensor::zeros(&self.backward.node.shapes[index], self.device),
+            Some(None) => Tensor::zeros(&self.backward.node.shapes[index], self.device)
+                .in_dtype(self.backward.node.dtypes[index].max(DType::F16)),
             None => error!(Argument, "there is no output {index}").into(),
         }
     }
@@ -144,7 +145,7 @@ pub(super) fn attach(
     let node = Node::new(
         Kind::Op(Box::new(rule)),
         edges,
-        arrays.iter().map(|array| Dims::from_slice(array.shape())).collect(),
+        arrays.iter().map(|array| (Dims::from_slice(array.shape()), array.dtype())),
         saved,
     );
     let tensor = |(output, array): (usize, Array)| {

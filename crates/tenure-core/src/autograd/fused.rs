@@ -2,7 +2,7 @@
 
 use super::function::{Call, attach};
 use super::{GradOptions, Input, grad, is_grad_enabled, no_grad};
-use crate::{Result, Tensor};
+use crate::{Result, Tensor, autocast};
 
 pub(crate) trait Fused: Send + Sync + Sized + 'static {
     /// How many of the outputs have gradients. The others are by-products.
@@ -22,7 +22,7 @@ pub(crate) trait Fused: Send + Sync + Sized + 'static {
 
     fn run(self, tensors: &[Tensor]) -> Result<Vec<Tensor>> {
         let inputs = tensors.iter().map(Input::of).collect::<Result<Vec<_>>>()?;
-        let untracked = no_grad();
+        let (untracked, _own_dtypes) = (no_grad(), autocast(false));
         let outputs = self.forward(tensors)?.iter().map(Tensor::array).collect::<Result<Vec<_>>>()?;
         drop(untracked);
         let count = inputs.len();

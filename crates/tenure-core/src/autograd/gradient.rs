@@ -1,5 +1,7 @@
 //! Sums of gradients: those on their way through a backward, and those that tensors keep.
 
+use tenure_graph::DType;
+
 use super::{Region, no_grad};
 use crate::{Result, Tensor};
 
@@ -32,6 +34,17 @@ impl From<Result<Tensor>> for Contribution {
     }
 }
 
+impl Contribution {
+    /// This contribution to the gradient of a tensor of `shape` and `dtype`. It is summed before it is rounded.
+    pub fn fitted(self, shape: &[usize], dtype: DType) -> Result<Self> {
+        Ok(match self {
+            Self::Dense(part) => Self::Dense(part.sum_to(shape)?.in_dtype(dtype)),
+            Self::Region(region, part) => Self::Region(region, part.in_dtype(dtype)),
+            Self::Rows(Rows { index, rows }) => Self::Rows(Rows { index, rows: rows.in_dtype(dtype) }),
+        })
+    }
+}
+
 /// A gradient, of which rows stay apart until something needs it dense. It has a dense part or some rows.
 #[derive(Default)]
 pub(crate) struct Gradient {
@@ -49,10 +62,7 @@ impl Gradient {
     /// Adds to the gradient of a tensor of `shape`.
     pub fn add(&mut self, contribution: Contribution, shape: &[usize]) -> Result<()> {
         let sum = match contribution {
-            Contribution::Dense(part) => {
-                let part = part.sum_to(shape)?;
-                self.dense.take().map_or(part.share(), |total| total + part)
-            }
+            Contribution::Dense(part) => self.dense.take().map_or(part.share(), |total| total + part),
             Contribution::Region(region, part) => region.add(self.dense.take(), &part)?,
             Contribution::Rows(rows) => {
                 rows.rows.check()?;
@@ -74,6 +84,13 @@ impl Gradient {
         }
         self.rows.clear();
         Ok(self.dense.insert(total))
+    }
+
+    pub fn scale(&mut self, factor: &Tensor) -> Result<()> {
+        for part in self.dense.iter_mut().chain(self.rows.iter_mut().map(|list| &mut list.rows)) {
+            *part = (&*part * factor).narrowed_like(part)?;
+        }
+        Ok(())
     }
 
     /// What a tensor of `shape` that keeps `kept` will keep once this is added. It has no history, and its dense part

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
-use tenure_graph::Dims;
+use tenure_graph::{DType, Dims};
 
 use super::saved::Saved;
 use super::watch::Watcher;
@@ -54,15 +54,23 @@ pub(crate) struct Node {
     pub inputs: Edges,
     /// The shape of each result.
     pub shapes: SmallVec<[Dims; 1]>,
+    /// The dtype of each, which its gradient has too.
+    pub dtypes: SmallVec<[DType; 8]>,
     /// `None` once a backward has freed them.
     pub saved: Mutex<Option<Vec<Saved>>>,
     pub watchers: Mutex<Vec<Watcher>>,
 }
 
 impl Node {
-    pub fn new(kind: Kind, inputs: Edges, shapes: SmallVec<[Dims; 1]>, saved: Vec<Saved>) -> Arc<Self> {
+    pub fn new(
+        kind: Kind,
+        inputs: Edges,
+        results: impl Iterator<Item = (Dims, DType)>,
+        saved: Vec<Saved>,
+    ) -> Arc<Self> {
+        let (shapes, dtypes) = results.unzip();
         let (saved, watchers) = (Mutex::new(Some(saved)), Mutex::default());
-        Arc::new(Self { id: next_id(), site: Site::current(), kind, inputs, shapes, saved, watchers })
+        Arc::new(Self { id: next_id(), site: Site::current(), kind, inputs, shapes, dtypes, saved, watchers })
     }
 
     pub fn is_leaf(&self) -> bool {
@@ -102,20 +110,21 @@ impl Drop for Node {
 }
 
 impl Edge {
-    pub fn new(kind: Kind, inputs: Edges, shape: &[usize], saved: Vec<Saved>) -> Self {
-        Self { node: Node::new(kind, inputs, smallvec![Dims::from_slice(shape)], saved), output: 0 }
+    pub fn new(kind: Kind, inputs: Edges, shape: &[usize], dtype: DType, saved: Vec<Saved>) -> Self {
+        Self { node: Node::new(kind, inputs, std::iter::once((Dims::from_slice(shape), dtype)), saved), output: 0 }
     }
 
-    pub fn leaf(shape: &[usize]) -> Self {
-        Self::new(Kind::Leaf { enabled: AtomicBool::new(true) }, Edges::new(), shape, Vec::new())
+    pub fn leaf(shape: &[usize], dtype: DType) -> Self {
+        Self::new(Kind::Leaf { enabled: AtomicBool::new(true) }, Edges::new(), shape, dtype, Vec::new())
     }
 
     pub fn view(base: Self, region: Region, parent: Option<(Self, Region)>) -> Self {
-        let shape = Dims::from_slice(&region.window.shape);
+        let (shape, dtype) = (Dims::from_slice(&region.window.shape), base.dtype());
         Self::new(
             Kind::View { region: Box::new(region), parent: parent.map(Box::new) },
             smallvec![Some(base)],
             &shape,
+            dtype,
             Vec::new(),
         )
     }
@@ -123,6 +132,10 @@ impl Edge {
     /// For the edge of a view, that of its base.
     pub fn viewed_base(&self) -> Option<&Self> {
         if let Kind::View { .. } = self.node.kind { self.node.inputs[0].as_ref() } else { None }
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.node.dtypes[self.output]
     }
 
     pub fn shape(&self) -> &[usize] {

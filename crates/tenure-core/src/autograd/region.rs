@@ -1,7 +1,7 @@
 //! The gradients of views and of writes to them, which touch only the elements concerned.
 
 use smallvec::smallvec;
-use tenure_graph::Layout;
+use tenure_graph::{DType, Layout};
 
 use super::node::{Contributions, Kind};
 use super::{Backward, Contribution, Edge, Input, Uses};
@@ -38,7 +38,8 @@ impl Region {
         let (whole, part) = (Input::of(whole)?, Input::of(part)?);
         let array = Array { value: self.of(&whole.array)?.written(&part.array)?, layout: self.frame.clone().into() };
         let has_history = whole.edge.is_some() || part.edge.is_some();
-        let edge = has_history.then(|| Edge::replaced(whole.edge, Some(self.clone()), part.edge, &self.window.shape));
+        let edge = has_history
+            .then(|| Edge::replaced(whole.edge, Some(self.clone()), part.edge, &self.window.shape, array.dtype()));
         Ok(Tensor::with_history(array, edge))
     }
 
@@ -47,7 +48,7 @@ impl Region {
         let window = &self.window;
         if window.is_broadcast() {
             let once = self.with_window(window.unbroadcast());
-            return once.add(total, &part.sum_to(&once.window.shape)?);
+            return once.add(total, &part.sum_to(&once.window.shape)?.narrowed_like(part)?);
         }
         if window.may_repeat() {
             return self.add_overlapping(total, part);
@@ -81,7 +82,13 @@ impl Region {
 impl Edge {
     /// The history of `old` after a write of `new`, to `region` or to all of it. What is overwritten passes nothing
     /// back.
-    pub fn replaced(old: Option<Self>, region: Option<Region>, new: Option<Self>, written: &[usize]) -> Self {
+    pub fn replaced(
+        old: Option<Self>,
+        region: Option<Region>,
+        new: Option<Self>,
+        written: &[usize],
+        dtype: DType,
+    ) -> Self {
         let shape = region.as_ref().map_or(written, |region| &region.frame.shape).to_vec();
         let rule = move |backward: &Backward| -> Result<Contributions> {
             let (grad, wanted) = (backward.grad(), |input: usize| backward.wanted[input]);
@@ -95,6 +102,6 @@ impl Edge {
             };
             Ok(smallvec![to_old.map(Into::into), to_new.map(Into::into)])
         };
-        Self::new(Kind::Op(Box::new(rule)), smallvec![old, new], &shape, Vec::new())
+        Self::new(Kind::Op(Box::new(rule)), smallvec![old, new], &shape, dtype, Vec::new())
     }
 }

@@ -105,7 +105,7 @@ impl Tensor {
             match state.edge.as_ref().map(|edge| &edge.node.kind) {
                 Some(Kind::Leaf { enabled }) => enabled.store(requires_grad, Relaxed),
                 _ if requires_grad => {
-                    let leaf = Edge::leaf(&state.layout.shape);
+                    let leaf = Edge::leaf(&state.layout.shape, state.storage.dtype);
                     leaf.keep_in(cell);
                     state.edge = Some(leaf);
                     if state.view.take().is_some() {

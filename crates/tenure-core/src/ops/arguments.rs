@@ -66,18 +66,18 @@ impl Source<'_> {
 }
 
 /// The operands in their common dtype, which is `least` or greater. At least one must be a tensor.
-pub(crate) fn promote<const N: usize>(sources: [Source; N], least: DType) -> Result<SmallVec<[Input; N]>> {
+///
+/// Floats stay as they are, since kernels compute in `f32` anyway, and neither `least` nor a number widens an `f16`.
+pub(crate) fn promote<const N: usize>(sources: [Source; N], mut least: DType) -> Result<SmallVec<[Input; N]>> {
     let mut inputs = SmallVec::<[Input; N]>::new();
-    let mut dtype = least;
     for source in sources {
-        dtype = dtype.max(match source {
-            Source::Tensor(tensor) => {
-                inputs.push(Input::of(tensor)?);
-                inputs[inputs.len() - 1].array.dtype()
-            }
-            Source::Number(_, kind) => kind,
-        });
+        match source {
+            Source::Tensor(tensor) => inputs.push(Input::of(tensor)?),
+            Source::Number(_, kind) => least = least.max(kind),
+        }
     }
+    let own = inputs.iter().fold(DType::Bool, |widest, input| widest.max(input.array.dtype()));
+    let dtype = if own.is_float() { own } else { own.max(least) };
     for (position, source) in sources.into_iter().enumerate() {
         match source {
             Source::Number(number, _) => {
@@ -89,7 +89,7 @@ pub(crate) fn promote<const N: usize>(sources: [Source; N], least: DType) -> Res
                 let scalar = Array::scalar(inputs[0].array.device(), dtype, number);
                 inputs.insert(position, scalar.into());
             }
-            Source::Tensor(_) if inputs[position].array.dtype() != dtype => {
+            Source::Tensor(_) if inputs[position].array.dtype() < dtype.min(DType::F16) => {
                 inputs[position] = inputs[position].array.cast(dtype)?.into()
             }
             Source::Tensor(_) => {}

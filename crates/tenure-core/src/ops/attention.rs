@@ -11,7 +11,7 @@ use tenure_graph::{DType, Dims, Layout, Reduction as Fold};
 use super::reduce::Folding;
 use crate::autograd::{Fused, Region};
 use crate::record::broadcast_shapes;
-use crate::{Call, Generator, Result, Tensor, with_default_generator};
+use crate::{Call, Generator, Result, Tensor, autocast, with_default_generator};
 
 /// The queries of a block, which fill the largest tile of a product.
 const BLOCK_ROWS: usize = 128;
@@ -93,7 +93,9 @@ impl Attention {
     }
 
     fn scores(&self, inputs: &[Tensor], block: &Block) -> Result<Tensor> {
-        let mut scores = block.of_rows(&inputs[0]).matmul(&block.of_keys(&inputs[1]).transpose(-1, -2)) * self.scale;
+        let mut scores =
+            block.of_rows(&inputs[0]).matmul(&block.of_keys(&inputs[1]).transpose(-1, -2)).in_dtype(DType::F32)
+                * self.scale;
         if let Some(mask) = inputs.get(3) {
             let mask = mask.viewed(|layout| block.of_mask(layout))?;
             scores = if mask.dtype()? == DType::Bool { mask.choose(scores, f64::NEG_INFINITY) } else { scores + mask };
@@ -118,8 +120,8 @@ impl Attention {
     }
 }
 
-fn times(tensor: Tensor, factor: Option<&Tensor>) -> Tensor {
-    factor.map_or(tensor.share(), |factor| tensor * factor)
+fn times(tensor: Tensor, factor: Option<&Tensor>) -> Result<Tensor> {
+    factor.map_or(Ok(tensor.share()), |factor| (&tensor * factor).narrowed_like(&tensor))
 }
 
 impl Fused for Attention {
@@ -134,7 +136,9 @@ impl Fused for Attention {
             let powers = (scores - &peak).exp();
             let share = powers.sum(-1, true).maximum(0.5).reciprocal();
             let noise = self.noise(&mut generator, &powers)?;
-            let result = times(powers, noise.as_ref()).matmul(&block.of_keys(&inputs[2])) * &share;
+            let result = (times(powers, noise.as_ref())?.narrowed_like(&inputs[2])?.matmul(&block.of_keys(&inputs[2]))
+                * &share)
+                .narrowed_like(&inputs[2])?;
             outputs.iter_mut().zip([result, peak, share]).for_each(|(blocks, block)| blocks.push(block));
         }
         let [results, peaks, shares] = outputs;
@@ -149,21 +153,21 @@ impl Fused for Attention {
         for block in self.blocks(&inputs)? {
             // The scores are computed again, and might round above their peak.
             let powers = (self.scores(&inputs, &block)? - block.of_rows(&call.output(1))).minimum(0).exp();
-            let weights = powers * block.of_rows(&call.output(2));
+            let weights = (powers * block.of_rows(&call.output(2))).narrowed_like(&g)?;
             let (noise, g) = (self.noise(&mut generator, &weights)?, block.of_rows(&g));
             let mut add = |input: usize, part: Tensor| {
                 let frame = Layout::contiguous(&inputs[input].dims()?);
                 let window =
                     if input == 3 { block.of_mask(&frame) } else { frame.slice(frame.rank() - 2, 0, block.keys, 1) };
                 if call.needs_grad(input) {
-                    let part = part.sum_to(&window.shape)?;
+                    let part = part.sum_to(&window.shape)?.narrowed_like(&inputs[input])?;
                     sums[input] = Some(Region { frame, window }.add(sums[input].take(), &part)?);
                 }
                 Ok::<_, crate::Error>(())
             };
-            add(2, times(weights.share(), noise.as_ref()).transpose(-1, -2).matmul(&g))?;
-            let pull = times(g.matmul(&block.of_keys(&inputs[2]).transpose(-1, -2)), noise.as_ref());
-            let slopes = weights * (pull - block.of_rows(&drift));
+            add(2, times(weights.share(), noise.as_ref())?.transpose(-1, -2).matmul(&g))?;
+            let pull = times(g.matmul(&block.of_keys(&inputs[2]).transpose(-1, -2)), noise.as_ref())?;
+            let slopes = (weights * (pull - block.of_rows(&drift))).narrowed_like(&g)?;
             queries.push(slopes.matmul(&block.of_keys(&inputs[1])) * self.scale);
             add(1, slopes.transpose(-1, -2).matmul(&block.of_rows(&inputs[0])) * self.scale)?;
             if self.masked {
@@ -188,6 +192,8 @@ fn group_heads(inputs: &mut [Tensor]) -> Result<()> {
         heads[1],
         heads[2]
     );
+    let mask_fits = heads.get(3).is_none_or(|&own| own == 1 || own == heads[0]);
+    ensure!(mask_fits, Shape, "a mask must have one head or {}, not {}", heads[0], heads[3]);
     for (position, (input, own)) in inputs.iter_mut().zip(&heads).enumerate() {
         let is_full = *own == heads[0] && matches!(position, 0 | 3);
         *input = input.unflatten(-3, if is_full { [groups, own / groups] } else { [*own, 1] });
@@ -218,6 +224,11 @@ impl Tensor {
             let rank = q.len().max(k.len()).max(v.len());
             let raise = |input: &Self| Ok((input.dim()?..rank).fold(input.share(), |input, _| input.unsqueeze(0)));
             let mut inputs = [self, key, value].into_iter().chain(mask).map(raise).collect::<Result<Vec<_>>>()?;
+            for input in
+                inputs.iter_mut().take(3).filter(|_| self.device().is_ok_and(|device| autocast::applies_on(&device)))
+            {
+                *input = input.share().in_dtype(DType::F16);
+            }
             let is_grouped =
                 enable_gqa && rank > 2 && [key, value].iter().any(|other| other.size(-3).ok() != self.size(-3).ok());
             if is_grouped {

@@ -10,7 +10,7 @@ use crate::{Result, Tensor, as_op};
 /// `op` of the inputs, in their own dtype.
 fn apply(op: Pointwise, inputs: &[Input]) -> Result<Array> {
     let arrays: smallvec::SmallVec<[_; 3]> = inputs.iter().map(|input| &input.array).collect();
-    Array::map(op, arrays[0].dtype(), &arrays)
+    Array::map(op, Array::widest(&arrays), &arrays)
 }
 
 pub(super) fn add(a: Source, b: Source) -> Result<Tensor> {
@@ -85,6 +85,14 @@ impl Tensor {
         })
     }
 
+    /// `self + bias`, in this tensor's dtype if both are floats.
+    pub(super) fn plus_bias(self, bias: Option<&Self>) -> Result<Self> {
+        let Some(bias) = bias else { return Ok(self) };
+        let inputs = promote([self.source(), bias.source()], DType::I32)?;
+        let sum = Array::map(Pointwise::Add, inputs[0].array.dtype(), &[&inputs[0].array, &inputs[1].array])?;
+        Self::derived(sum, inputs, Uses::NOTHING, |b, _| b.grad().share())
+    }
+
     /// `self + weight * (end - self)`.
     #[track_caller]
     pub fn lerp(&self, end: impl Operand, weight: impl Operand) -> Self {
@@ -135,8 +143,13 @@ impl Tensor {
     pub fn pow(&self, exponent: impl Operand) -> Self {
         Self::op("pow", || {
             if let Source::Number(number, kind) = exponent.source() {
-                let base =
-                    || Ok::<_, crate::Error>(if self.dtype()? < kind { self.to_dtype(kind) } else { self.share() });
+                let base = || {
+                    Ok::<_, crate::Error>(if self.dtype()? < kind.min(DType::F16) {
+                        self.to_dtype(kind)
+                    } else {
+                        self.share()
+                    })
+                };
                 match number {
                     1.0 => return Ok(base()?.clone()),
                     2.0 => return Ok(base()?.square()),
@@ -147,8 +160,9 @@ impl Tensor {
                 }
             }
             let inputs = promote([self.source(), exponent.source()], DType::F32)?;
+            let result = Array::map(Pointwise::Pow, DType::F32, &[&inputs[0].array, &inputs[1].array])?;
             let both = Uses::FIRST | Uses::SECOND;
-            Self::derived(apply(Pointwise::Pow, &inputs)?, inputs, Uses([both, both | Uses::OUTPUT, 0]), |b, input| {
+            Self::derived(result, inputs, Uses([both, both | Uses::OUTPUT, 0]), |b, input| {
                 let (base, exponent) = (b.input(0), b.input(1));
                 match input {
                     0 => exponent.eq(0.0).choose(0.0, b.grad() * exponent * base.pow(exponent - 1.0)),

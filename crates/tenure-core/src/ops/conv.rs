@@ -5,7 +5,7 @@ use tenure_graph::{DType, Dims, MAX_ELEMENTS};
 use super::{Operand, Sizes, promote};
 use crate::autograd::{Input, Uses};
 use crate::record::{Axis, Convolution, channels_last, check_shape};
-use crate::{Result, Tensor};
+use crate::{Result, Tensor, autocast};
 
 /// The settings of a convolution over `N` dims. Each setter takes one size for all dims, or an array.
 ///
@@ -101,6 +101,7 @@ impl Convolution {
     pub(super) fn apply(&self, wanted: usize, others: [&Tensor; 2]) -> Result<Tensor> {
         let (mut inputs, layouts) = (promote(others.map(Operand::source), DType::F32)?, self.layouts());
         layouts.iter().try_for_each(|layout| check_shape(&layout.shape).map(drop))?;
+        autocast::narrow(&mut inputs)?;
         let given = [[1, 2], [0, 2], [0, 1]][wanted];
         for (input, layout) in inputs.iter_mut().zip(given.map(|role| &layouts[role])) {
             let fastest = layout.dims().position(|(size, stride)| size > 1 && stride == 1);
@@ -224,7 +225,8 @@ impl Tensor {
                 true => convolution.apply(0, [weight, input])?,
                 false => convolution.apply(2, [input, weight])?,
             };
-            bias.map_or(Ok(result.share()), |bias| Ok(&result + bias.per_channel("bias", &result.dims()?)?))
+            let bias = bias.map(|bias| bias.per_channel("bias", &result.dims()?)).transpose()?;
+            result.plus_bias(bias.as_ref())
         })
     }
 

@@ -63,6 +63,8 @@ impl CustomKernel {
             for input in inputs {
                 operands.push(input.array()?.row_major()?.with_layout(Layout::default()));
             }
+            let has_half = operands.iter().any(|array| array.dtype() == DType::F16);
+            ensure!(!has_half, DType, "a shader's arrays have 32-bit elements; convert f16 with `to_dtype`");
             let limit = self.device.gpu().max_binding_bytes();
             for bytes in operands.iter().map(|array| array.value.bytes()).filter(|_| zeros.value.len > 0) {
                 ensure!(

@@ -73,7 +73,7 @@ impl Tensor {
     /// A scatter with an index that is known to be in range, and has the shape of `source`.
     fn scattered(&self, dim: usize, index: &Self, source: &Self, add: bool) -> Result<Self> {
         ensure!(
-            source.dtype()? <= self.dtype()?,
+            source.dtype()? <= self.dtype()?.for_sums(),
             DType,
             "{} elements cannot go into a tensor of {}",
             source.dtype()?,

@@ -64,7 +64,7 @@ impl Tensor {
             new.array.shape()
         );
         ensure!(
-            new.array.dtype() <= dtype,
+            new.array.dtype() <= dtype.for_sums(),
             DType,
             "the result is {}, which a tensor of {dtype} cannot hold",
             new.array.dtype()

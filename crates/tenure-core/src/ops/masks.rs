@@ -80,7 +80,7 @@ impl Tensor {
             };
             let result = Array::map(
                 Pointwise::Select,
-                inputs[0].array.dtype(),
+                Array::widest(&[&inputs[0].array, &inputs[1].array]),
                 &[&mask.array, &inputs[0].array, &inputs[1].array],
             )?;
             let (second, first) = (inputs.remove(1), inputs.remove(0));

@@ -5,11 +5,12 @@ use tenure_graph::{DType, Dims};
 use super::{Operand, promote};
 use crate::autograd::Uses;
 use crate::record::{broadcast_shapes, check_shape};
-use crate::{Result, Tensor};
+use crate::{Result, Tensor, autocast};
 
 /// The product of two stacks of matrices, whose batch dims broadcast.
 fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let inputs = promote([a.source(), b.source()], DType::I32)?;
+    let mut inputs = promote([a.source(), b.source()], DType::I32)?;
+    autocast::narrow(&mut inputs)?;
     let matrices = [0, 1].map(|input| inputs[input].array.shape().split_at(inputs[input].array.layout.rank() - 2));
     let batch = broadcast_shapes(matrices.iter().map(|shape| shape.0))?;
     let [a, b] = [0, 1].map(|input| {
@@ -76,8 +77,7 @@ impl Tensor {
                 Shape,
                 "an input of shape {input:?} does not fit a weight of shape {shape:?}: their last sizes must be equal"
             );
-            let product = self.matmul(&weight.t());
-            Ok(bias.map_or(product.share(), |bias| product + bias))
+            self.matmul(&weight.t()).plus_bias(bias)
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Normalisations. Each is a chain of reductions and broadcasts, which saves only its input and its statistics.
 
-use tenure_graph::Dims;
+use tenure_graph::{DType, Dims};
 
 use super::reduce::Folding;
 use crate::autograd::Fused;
@@ -11,6 +11,8 @@ use crate::{Call, Result, Tensor, Update, no_grad};
 pub struct BatchNormOptions<'a> {
     /// The running mean and variance of each channel. Training updates them in place, and evaluation needs them.
     pub running: Option<(&'a Tensor, &'a Tensor)>,
+    /// An integer that counts the updates of the running statistics.
+    pub batches: Option<&'a Tensor>,
     /// Whether to use the batch's own statistics, as by default.
     pub training: bool,
     /// The share of the running statistics that a batch replaces; 0.1 by default.
@@ -21,7 +23,7 @@ pub struct BatchNormOptions<'a> {
 
 impl Default for BatchNormOptions<'_> {
     fn default() -> Self {
-        Self { running: None, training: true, momentum: 0.1, eps: 1e-5 }
+        Self { running: None, batches: None, training: true, momentum: 0.1, eps: 1e-5 }
     }
 }
 
@@ -66,11 +68,11 @@ impl Fused for Norm {
         let mean = if self.centred && self.folding.count() > 0 {
             // A sum of distances from one element keeps its digits however large the mean is.
             let pivot = self.folding.first(&x.detach())?;
-            self.mean(&(x - &pivot))? + pivot
+            self.mean(&(x - pivot.share().in_dtype(DType::F32)))? + pivot
         } else {
             x.new_full(&[], 0.0)?
         };
-        let variance = self.mean(&self.deviation(x, &mean).square())?;
+        let variance = self.mean(&self.deviation(x, &mean).in_dtype(DType::F32).square())?;
         let mut result = self.deviation(x, &mean) * (&variance + self.eps).rsqrt();
         if self.weighted {
             result = result * &inputs[1];
@@ -78,7 +80,7 @@ impl Fused for Norm {
         if self.biased {
             result = result + &inputs[inputs.len() - 1];
         }
-        Ok(vec![result, mean, variance])
+        Ok(vec![result.narrowed_like(x)?, mean, variance])
     }
 
     fn backward(&self, call: &Call) -> Result<Vec<Option<Tensor>>> {
@@ -191,7 +193,7 @@ impl Tensor {
                     running.ok_or_else(|| error!(Argument, "evaluation needs running statistics"))?;
                 let scale = (variance + options.eps).rsqrt();
                 let scaled = (self - mean) * weight.map_or(scale.share(), |weight| scale * weight);
-                return Ok(bias.map_or(scaled.share(), |bias| scaled + bias));
+                return scaled.plus_bias(bias.as_ref())?.narrowed_like(self);
             }
 
             let dims: Dims = (0..shape.len()).filter(|&dim| dim != 1).collect();
@@ -201,8 +203,9 @@ impl Tensor {
             if let Some((mean, variance)) = options.running.filter(|_| count > 0.0) {
                 let (_untracked, mut update) = (no_grad(), Update::default());
                 for (old, new) in [(mean, outputs[1].share()), (variance, &outputs[2] * (count / (count - 1.0)))] {
-                    update.set(old, old.lerp(new.flatten(0, -1), options.momentum))?;
+                    update.set(old, old.lerp(new.flatten(0, -1), options.momentum).narrowed_like(old)?)?;
                 }
+                options.batches.map_or(Ok(()), |batches| update.set(batches, batches + 1))?;
                 update.record()?;
             }
             Ok(outputs.swap_remove(0))

@@ -4,7 +4,7 @@ use tenure_graph::{Dims, Reduction as Fold};
 
 use super::Sizes;
 use super::reduce::Folding;
-use super::resample::{Taps, spatially};
+use super::resample::{Taps, in_halves, spatially};
 use crate::record::{Axis, Convolution, check_shape};
 use crate::{Result, Tensor, no_grad};
 
@@ -100,7 +100,7 @@ macro_rules! named_pools {
 
 impl Tensor {
     /// The greatest element of each window of `[batch, channels, spatial..]`, with or without the batch. The first of
-    /// equal elements gets the gradient, and a NaN wins.
+    /// equal elements gets the gradient, and a NaN counts as the greatest.
     #[track_caller]
     pub fn max_pool<const N: usize>(&self, pool: Pool<N>) -> Self {
         Self::op("max_pool", || {
@@ -121,6 +121,7 @@ impl Tensor {
                 ensure!(pool.divisor_override != Some(0), Argument, "the divisor must not be 0");
                 let (axes, device) = (pool.axes(shape)?.into(), self.device()?);
                 let sum = Convolution { batch: shape[0], groups: shape[1], inputs: 1, outputs: 1, axes };
+                let _exact = crate::autocast(false);
                 let sums = sum.apply(2, [input, &Self::ones(&sum.layouts()[1].shape, &device)])?;
                 let mut divisor = Self::scalar(pool.divisor_override.unwrap_or(1) as f32, &device);
                 for (n, axis) in sum.axes.iter().enumerate().filter(|_| pool.divisor_override.is_none()) {
@@ -134,7 +135,7 @@ impl Tensor {
                         divisor * Self::from_vec((0..axis.output).map(count).collect(), shape, &device)
                     };
                 }
-                Ok(sums / divisor)
+                (sums / divisor).narrowed_like(self)
             })
         })
     }
@@ -151,9 +152,11 @@ impl Tensor {
         let dims = first..first + count;
         let others = self.numel()? / shape[dims.clone()].iter().product::<usize>();
         let visited = taps.iter().fold(others, |visited, taps| visited.saturating_mul(taps.outputs * taps.width));
-        let is_heavy = visited > 4 * self.numel()? || device.gpu().capacity(visited as u64 * 4).is_err();
-        if count > 1 && is_heavy {
+        if count > 1 && visited > 4 * self.numel()? {
             return self.maxima(&taps[1..], first + 1)?.maxima(&taps[..1], first);
+        }
+        if let Some(result) = in_halves(self, visited, |half| half.maxima(taps, first))? {
+            return Ok(result);
         }
 
         // Each tap's position in the flattened dims: the outputs of each dim, then the taps of each.

@@ -155,7 +155,7 @@ impl Tensor {
             ensure!((0.0..=1.0).contains(&p), Argument, "the probability must be from 0 to 1, not {p}");
             let (shape, device) = (self.dims()?, self.device()?);
             let factors = || with_default_generator(|generator| generator.dropout_factors(p, &shape, &device));
-            Ok(if p == 0.0 { self.clone() } else { self * factors() })
+            if p == 0.0 { Ok(self.clone()) } else { (self * factors()).narrowed_like(self) }
         })
     }
 }

@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
-use tenure_graph::Dims;
+use tenure_graph::{Dims, MAX_ELEMENTS};
 
 use super::Sizes;
 use crate::record::check_shape;
 use crate::{Device, Result, Tensor};
+
+/// The entries that one table may have.
+const MAX_TAPS: usize = 1 << 26;
 
 /// How [`Tensor::interpolate`] finds a value between elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +44,11 @@ impl Taps {
         of: impl Fn(usize) -> I,
     ) -> Result<Self> {
         let len = check_shape(&[outputs, width])?;
+        ensure!(
+            len <= MAX_TAPS,
+            Limit,
+            "{outputs} windows of {width} along one dim are past the limit of {MAX_TAPS} taps"
+        );
         let (mut positions, mut weights) = (Vec::with_capacity(len), Vec::with_capacity(len));
         for output in 0..outputs {
             for (position, weight) in of(output) {
@@ -56,7 +64,7 @@ impl Taps {
 
     /// Stretches that cover `inputs` evenly, and overlap where they must.
     fn adaptive(inputs: usize, outputs: usize) -> Result<Self> {
-        check_shape(&[outputs])?;
+        ensure!(outputs <= MAX_TAPS, Limit, "{outputs} windows along one dim are past the limit of {MAX_TAPS}");
         let stretch = |output: usize| output * inputs / outputs..((output + 1) * inputs).div_ceil(outputs);
         let width = (0..outputs).map(|output| stretch(output).len()).max().unwrap_or(1);
         let evenly = |stretch: Range<usize>| stretch.clone().map(move |at| (at, (stretch.len() as f64).recip()));
@@ -69,6 +77,10 @@ impl Taps {
 
     /// The weighted sums along `dim`.
     fn apply(&self, input: &Tensor, dim: usize) -> Result<Tensor> {
+        let visited = (input.numel()? / input.size(dim as isize)?).saturating_mul(self.positions.len());
+        if let Some(result) = in_halves(input, visited, |half| self.apply(half, dim))? {
+            return Ok(result);
+        }
         let (device, axis) = (input.device()?, dim as isize);
         let taps = input.index_select(axis, &self.positions(&device));
         if self.width == 1 {
@@ -108,6 +120,22 @@ impl Interpolation {
             places.map(move |place| ((place as usize).min(inputs - 1), weight((place - at).abs())))
         })
     }
+}
+
+/// `body` of each half of `[outer, spatial.., inner]`, if it would visit more elements than a tensor may have. Its
+/// windows are never stored, but they are recorded as a tensor.
+pub(super) fn in_halves(
+    input: &Tensor,
+    visited: usize,
+    body: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<Option<Tensor>> {
+    let fits = visited <= MAX_ELEMENTS && input.device()?.gpu().capacity(visited as u64 * 4).is_ok();
+    let dim = if input.size(0)? > 1 { 0 } else { -1 };
+    if fits || input.size(dim)? <= 1 {
+        return Ok(None);
+    }
+    let halves = input.chunk(2, dim)?.iter().map(body).collect::<Result<Vec<_>>>()?;
+    Ok(Some(Tensor::cat(&halves, dim)))
 }
 
 /// `body` of `input` as `[outer, spatial.., inner]`, in the order of its memory, so that the result keeps its layout.
@@ -156,9 +184,9 @@ impl Tensor {
         Self::op("interpolate", || {
             check_output_size(&size)?;
             spatially(self, N, |input, shape| {
-                (0..N)
-                    .rev()
-                    .try_fold(input.share(), |result, n| mode.taps(shape[n + 2], size[n])?.apply(&result, n + 1))
+                (0..N).rev().try_fold(input.share(), |result, n| {
+                    mode.taps(shape[n + 2], size[n])?.apply(&result, n + 1)?.narrowed_like(self)
+                })
             })
         })
     }

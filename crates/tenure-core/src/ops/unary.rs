@@ -9,6 +9,12 @@ use crate::autograd::{Backward, Input, Uses};
 use crate::record::Array;
 use crate::{Tensor, as_op};
 
+/// An exponential soon leaves the range of `f16`, and logarithms go into losses, so both are `f32`.
+fn result_dtype(op: Pointwise, operand: &Array) -> DType {
+    use Pointwise::{Exp, Expm1, Log, Log1p, Log2};
+    if matches!(op, Exp | Expm1 | Log | Log1p | Log2) { DType::F32 } else { operand.dtype() }
+}
+
 macro_rules! primitives {
     ($($(#[$doc:meta])* $name:ident: $op:ident from $least:ident, $uses:ident, $rule:expr;)*) => {
         impl Tensor {$(
@@ -18,7 +24,7 @@ macro_rules! primitives {
                 Self::op(stringify!($name), || {
                     let inputs = promote([self.source()], DType::$least)?;
                     let rule: fn(&Tensor, &Backward) -> Tensor = $rule;
-                    let result = Array::map(Pointwise::$op, inputs[0].array.dtype(), &[&inputs[0].array])?;
+                    let result = Array::map(Pointwise::$op, result_dtype(Pointwise::$op, &inputs[0].array), &[&inputs[0].array])?;
                     Self::derived(result, inputs, Uses::$uses, move |backward, _| rule(backward.grad(), backward))
                 })
             }
@@ -124,6 +130,16 @@ impl Tensor {
     #[track_caller]
     pub fn isfinite(&self) -> Self {
         as_op("isfinite", || self.abs().lt(f64::INFINITY))
+    }
+
+    /// This very tensor if it has `dtype`, and otherwise a copy that has.
+    pub(crate) fn in_dtype(self, dtype: DType) -> Self {
+        if self.dtype().is_ok_and(|own| own == dtype) { self } else { self.to_dtype(dtype) }
+    }
+
+    /// This result of an op on `input`, as `f16` if that is.
+    pub(crate) fn narrowed_like(self, input: &Self) -> crate::Result<Self> {
+        Ok(if input.dtype()? == DType::F16 { self.in_dtype(DType::F16) } else { self })
     }
 
     /// A copy in another dtype. Floats are truncated to integers, and anything but 0 is true.

@@ -71,9 +71,11 @@ impl Array {
     }
 
     pub fn full(device: &Device, dtype: DType, shape: &[usize], number: f64) -> Result<Self> {
+        let number = if dtype == DType::F16 { half::f16::from_f64(number).to_f64() } else { number };
         Ok(Self::new(Value::constant(device, dtype, check_shape(shape)?, dtype.encode(number)), shape))
     }
 
+    /// An operand of one op. An `f16` one keeps the digits of an `f32`.
     pub fn scalar(device: &Device, dtype: DType, number: f64) -> Self {
         Self::new(Value::constant(device, dtype, 1, dtype.encode(number)), &[])
     }
@@ -141,6 +143,11 @@ impl Array {
         Ok(Self { value, layout })
     }
 
+    /// The dtype of an op on `operands`, which differ only if all are floats.
+    pub fn widest(operands: &[&Self]) -> DType {
+        operands.iter().fold(DType::Bool, |widest, operand| widest.max(operand.dtype()))
+    }
+
     pub fn cast(&self, dtype: DType) -> Result<Self> {
         if self.dtype() == dtype { Ok(self.clone()) } else { Self::map(Pointwise::Copy, dtype, &[self]) }
     }
@@ -186,8 +193,10 @@ impl Array {
     pub fn reduce(&self, fold: Reduction, axes: AxisSet) -> Result<Self> {
         let shape: Dims =
             self.shape().iter().enumerate().map(|(dim, &size)| if axes.contains(dim) { 1 } else { size }).collect();
+        let dtype =
+            if matches!(fold, Reduction::Sum | Reduction::Prod) { self.dtype().for_sums() } else { self.dtype() };
         if self.layout.numel() == 0 {
-            return Self::full(self.device(), self.dtype(), &shape, fold.identity());
+            return Self::full(self.device(), dtype, &shape, fold.identity());
         }
         let order = memory_order(&self.layout);
         let axes = order
@@ -198,7 +207,7 @@ impl Array {
             None => Layout::contiguous(&shape),
         };
         let operands = in_order(smallvec![self.clone()], order.as_deref());
-        let value = Value::record(self.device(), Op::Reduce { fold, axes }, self.dtype(), layout.numel(), operands)?;
+        let value = Value::record(self.device(), Op::Reduce { fold, axes }, dtype, layout.numel(), operands)?;
         Ok(Self { value, layout: layout.into() })
     }
 
@@ -206,7 +215,7 @@ impl Array {
     pub fn scan_blocks(&self, dim: usize) -> Result<Self> {
         let op = Op::Scan { axis: dim as u8 };
         Ok(Self::new(
-            Value::record(self.device(), op, self.dtype(), self.layout.numel(), smallvec![self.clone()])?,
+            Value::record(self.device(), op, self.dtype().for_sums(), self.layout.numel(), smallvec![self.clone()])?,
             self.shape(),
         ))
     }
@@ -232,6 +241,9 @@ impl Array {
 
     /// A copy in which each element of `source` is added to, or replaces, the one that `index` names along `dim`.
     pub fn scatter(&self, dim: usize, index: &Self, source: &Self, add: bool) -> Result<Self> {
+        if add && self.dtype() == DType::F16 {
+            return self.cast(DType::F32)?.scatter(dim, index, source, add)?.cast(DType::F16);
+        }
         let base = self.compact()?;
         if index.layout.numel() == 0 {
             return Ok(base);
@@ -284,7 +296,15 @@ impl Array {
             0 => Ok(self.value.clone()),
             count if count == self.value.len => Ok(source.packed(&self.layout)?.value),
             _ => {
-                let operands = in_order(smallvec![self.clone(), source], memory_order(&self.layout).as_deref());
+                // In the order of the source if that costs nothing, so that a product can write its own result.
+                let innermost = |layout: &Layout| layout.dims().position(|(size, stride)| size > 1 && stride == 1);
+                let leader = if innermost(&source.layout) == innermost(&self.layout) && !source.layout.is_broadcast() {
+                    &source
+                } else {
+                    self
+                };
+                let order = memory_order(&leader.layout);
+                let operands = in_order(smallvec![self.clone(), source], order.as_deref());
                 Value::record(self.device(), Op::Write, self.dtype(), self.value.len, operands)
             }
         }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 use tenure_gpu::Buffer;
-use tenure_graph::{Arguments, Graph, Layout, Op};
+use tenure_graph::{Arguments, DType, Graph, Layout, Op};
 
 use super::{Array, State, Value, pending};
 use crate::{Device, Result};
@@ -154,12 +154,14 @@ impl Capture {
         }
         let mut scalars = 0..MAX_STAGED_SCALARS;
         let outputs = self.outputs.iter().map(|&entry| &self.entries[entry].value);
-        let is_wanted =
-            |value: &Value| value.bytes() <= MAX_STAGED_BYTES && wanted.iter().any(|wanted| wanted.is(value));
-        let staged = outputs
-            .clone()
-            .enumerate()
-            .filter(|(_, value)| is_wanted(value) || (value.len == 1 && scalars.next().is_some()));
+        let is_wanted = |value: &Value| {
+            value.bytes() <= MAX_STAGED_BYTES
+                && value.dtype != DType::F16
+                && wanted.iter().any(|wanted| wanted.is(value))
+        };
+        let staged = outputs.clone().enumerate().filter(|(_, value)| {
+            is_wanted(value) || (value.len == 1 && value.bytes() == 4 && scalars.next().is_some())
+        });
         let staged: SmallVec<[_; 8]> = staged.map(|(output, value)| (output, value.bytes())).collect();
 
         let results = device.gpu().run(&self.graph, &self.arguments, &self.inputs, &staged)?;
@@ -214,7 +216,7 @@ impl Trace {
             .nodes()
             .iter()
             .filter(|node| node.op == Op::Input)
-            .map(|node| node.len as u64 * node.dtype.size() as u64);
+            .map(|node| device.gpu().bytes(node.dtype, node.len as usize).next_multiple_of(4));
         let download = |(buffer, bytes)| {
             let mut words = Vec::new();
             device.gpu().download(buffer, 0..bytes, |piece| words.extend_from_slice(piece)).map(|()| words)

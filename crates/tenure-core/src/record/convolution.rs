@@ -165,9 +165,9 @@ impl Convolution {
         let pieces = combinations.iter().map(|phases| self.input_piece(w, y, &layout, phases));
         let pieces = pieces.collect::<Result<Vec<_>>>()?;
         let mut whole = if pieces.iter().map(|(region, _)| region.numel()).sum::<usize>() == layout.numel() {
-            Array::empty(y.device(), y.dtype(), &layout.shape)?
+            Array::empty(y.device(), Array::widest(&[w, y]), &layout.shape)?
         } else {
-            Array::full(y.device(), y.dtype(), &layout.shape, 0.0)?
+            Array::full(y.device(), Array::widest(&[w, y]), &layout.shape, 0.0)?
         };
         for (region, piece) in pieces {
             whole.value = whole.with_layout(region).written(&piece)?;

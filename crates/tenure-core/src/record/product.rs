@@ -48,7 +48,7 @@ pub(super) struct Coordinate {
 /// The sum over the [`Part::Terms`], which come last, with the other dims in row-major order. `coordinates` belong to
 /// the factor `padded`.
 pub(super) fn contract(factors: [&Array; 2], dims: &[Dim], padded: usize, coordinates: &[Coordinate]) -> Result<Value> {
-    let (device, dtype) = (factors[0].device(), factors[0].dtype());
+    let (device, dtype) = (factors[0].device(), Array::widest(&factors));
     let len = check_shape(&dims.iter().filter(|dim| dim.part != Part::Terms).map(|dim| dim.size).collect::<Dims>())?;
     if dims.iter().any(|dim| dim.size == 0) || factors[padded].layout.numel() == 0 {
         return Ok(Value::constant(device, dtype, len, 0));

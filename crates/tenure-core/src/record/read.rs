@@ -33,7 +33,8 @@ impl Value {
 impl Array {
     /// The elements in row-major order, each converted from its word.
     pub fn read<T>(&self, convert: impl Fn(u32) -> T) -> Result<Vec<T>> {
-        let array = if self.layout.is_contiguous() { self.clone() } else { self.row_major()? };
+        let array = self.cast(self.dtype().for_sums())?;
+        let array = if array.layout.is_contiguous() { array } else { array.row_major()? };
         array.value.settle()?;
         let (start, len) = (array.layout.offset, array.layout.numel());
         let mut elements = Vec::new();

@@ -92,9 +92,13 @@ impl Value {
         Self::new(device, DType::I32, len, Bounds::indices(len), Faults::default(), State::Iota)
     }
 
+    /// An `f16` travels as an `f32`, both ways.
     pub fn upload(device: &Device, dtype: DType, words: &[u32]) -> Result<Self> {
         if words.len() <= 1 {
             return Ok(Self::constant(device, dtype, words.len(), words.first().copied().unwrap_or(0)));
+        }
+        if dtype == DType::F16 {
+            return Ok(Array::whole(Self::upload(device, DType::F32, words)?).cast(dtype)?.value);
         }
         let buffer = device.gpu().upload(bytemuck::cast_slice(words))?;
         pending::count_upload(buffer.capacity());
@@ -130,7 +134,7 @@ impl Value {
         if len == 0 {
             return Ok(Self::new(device, dtype, 0, Bounds::any(dtype), faults, State::Constant(0)));
         }
-        device.gpu().capacity((len * dtype.size()) as u64)?;
+        device.gpu().capacity(device.gpu().bytes(dtype, len))?;
         let value =
             Self::new(device, dtype, len, Bounds::of_op(op, dtype, &operands), faults, State::Pending { op, operands });
         pending::add(&value);
@@ -164,7 +168,7 @@ impl Value {
     }
 
     pub fn bytes(&self) -> u64 {
-        (self.len * self.dtype.size()) as u64
+        self.device.gpu().bytes(self.dtype, self.len)
     }
 
     pub fn is_pending(&self) -> bool {

@@ -49,6 +49,8 @@ impl RecurrentCell<'_> {
             let (packing, gates) = (input.packing.clone(), self.kind.gates());
             let batch = packing.lengths.len();
             let state = self.checked_state(input.values(), batch, state)?;
+            // A handle on the values may have pointed them elsewhere since they were packed.
+            input.map(Tensor::share).values().check()?;
             // The kernel takes four units at a time. Spare ones have no weights, and stay at zero.
             let hidden = state[0].size(1)?;
             let width = hidden.next_multiple_of(4);
@@ -166,7 +168,8 @@ impl Steps {
     fn launch(&self, backward: bool, operands: &[Tensor]) -> Result<Tensor> {
         let op = Op::Recurrent { cell: self.kind, backward, batch: self.batch() as u32, width: self.width as u32 };
         let len = check_shape(&[self.rows(), self.kind.slots(backward), self.width])?;
-        let operands = operands.iter().map(|operand| Ok(operand.array()?.row_major()?.value));
+        let operands =
+            operands.iter().map(|operand| Ok(operand.array()?.cast(operand.dtype()?.for_sums())?.row_major()?.value));
         let result = Value::record_opaque(op, DType::F32, len, operands.collect::<Result<Vec<_>>>()?)?;
         Ok(Tensor::from_array(Array::whole(result)))
     }

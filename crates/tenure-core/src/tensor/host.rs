@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use half::f16;
 use tenure_graph::DType;
 
 use super::Tensor;
@@ -15,11 +16,14 @@ mod sealed {
     pub trait Word: Copy {
         fn to_word(self) -> u32;
         fn from_word(word: u32) -> Self;
-        fn words(elements: &[Self]) -> Cow<'_, [u32]>;
+
+        fn words(elements: &[Self]) -> Cow<'_, [u32]> {
+            elements.iter().map(|element| element.to_word()).collect()
+        }
     }
 }
 
-/// A Rust type that a tensor's elements can have: `f32`, `i32` or `bool`.
+/// A Rust type that a tensor's elements can have: `f32`, [`f16`](struct@f16), `i32` or `bool`.
 pub trait Element: sealed::Word {
     /// The dtype of a tensor of these.
     const DTYPE: DType;
@@ -62,9 +66,19 @@ impl sealed::Word for bool {
     fn from_word(word: u32) -> Self {
         word != 0
     }
+}
 
-    fn words(elements: &[Self]) -> Cow<'_, [u32]> {
-        elements.iter().map(|&element| element.into()).collect()
+impl Element for f16 {
+    const DTYPE: DType = DType::F16;
+}
+
+impl sealed::Word for f16 {
+    fn to_word(self) -> u32 {
+        self.to_f32().to_bits()
+    }
+
+    fn from_word(word: u32) -> Self {
+        Self::from_f32(f32::from_bits(word))
     }
 }
 
@@ -86,13 +100,13 @@ impl Tensor {
         as_op("from_vec", || Self::from_slice(&elements, shape, device))
     }
 
-    /// Waits for the elements and gives them in row-major order.
+    /// Waits for the elements and gives them in row-major order. An `f16` tensor can also be read as `f32`.
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         as_op("to_vec", || {
             let array = self.array()?;
             ensure!(
-                array.dtype() == T::DTYPE,
+                [array.dtype(), array.dtype().for_sums()].contains(&T::DTYPE),
                 DType,
                 "the elements are {}, not {}; convert them with `to_dtype`",
                 array.dtype(),

@@ -65,7 +65,7 @@ impl Tensor {
         if is_grad_enabled() && (old.is_some() || source_edge.is_some()) {
             let history = match view.as_ref().map(|view| view.region.clone()) {
                 None if continues => source_edge,
-                region => Some(Edge::replaced(old, region, source_edge, &layout.shape)),
+                region => Some(Edge::replaced(old, region, source_edge, &layout.shape, storage.dtype)),
             };
             base.set_edge(&mut state, history);
         }

@@ -68,7 +68,8 @@ impl KvCache {
 /// Attention with several heads, on `[batch, tokens, width]` or `[tokens, width]`.
 ///
 /// A mask broadcasts to `[batch, heads, queries, keys]`, and a bool one is **true where a query may look**, as in
-/// [`Tensor::scaled_dot_product_attention`]. PyTorch's module takes the opposite.
+/// [`Tensor::scaled_dot_product_attention`]. PyTorch's module takes the opposite. Dropout is the greater of the layer's
+/// and the options', and is off in evaluation.
 #[derive(Debug, Module)]
 pub struct MultiheadAttention {
     /// The projections to queries, keys and values, one above another.

@@ -1,6 +1,6 @@
 //! Normalising layers. Weights start at 1 and biases at 0; set either to `None` to do without.
 
-use tenure_core::{BatchNormOptions, Device, Tensor, Update};
+use tenure_core::{BatchNormOptions, Device, Tensor};
 
 use crate::nn::{Layer, Mode, Module, Param};
 
@@ -49,18 +49,14 @@ impl BatchNorm {
 
 impl Layer for BatchNorm {
     fn forward(&self, input: &Tensor) -> Tensor {
-        Tensor::op("BatchNorm", || {
-            let (running, training) = (Some((&self.running_mean, &self.running_var)), self.mode.is_training());
-            let options = BatchNormOptions { running, training, momentum: self.momentum, eps: self.eps };
-            let result = input.batch_norm(self.weight.as_deref(), self.bias.as_deref(), options);
-            result.check()?;
-            if training {
-                let mut update = Update::default();
-                update.set(&self.num_batches_tracked, &self.num_batches_tracked + 1)?;
-                update.record()?;
-            }
-            Ok(result)
-        })
+        let options = BatchNormOptions {
+            running: Some((&self.running_mean, &self.running_var)),
+            batches: Some(&self.num_batches_tracked),
+            training: self.mode.is_training(),
+            momentum: self.momentum,
+            eps: self.eps,
+        };
+        input.batch_norm(self.weight.as_deref(), self.bias.as_deref(), options)
     }
 }
 

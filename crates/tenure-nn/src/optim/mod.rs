@@ -4,6 +4,7 @@ mod adam;
 mod adaptive;
 mod clip;
 mod optimizer;
+mod scaler;
 mod schedule;
 mod sgd;
 
@@ -11,5 +12,6 @@ pub use adam::{Adam, AdamOptions, AdamW, AdamWOptions};
 pub use adaptive::{Adagrad, AdagradOptions, RmsProp, RmsPropOptions};
 pub use clip::{clip_grad_norm_, clip_grad_value_};
 pub use optimizer::{Algorithm, Optimizer, Step};
+pub use scaler::GradScaler;
 pub use schedule::Schedule;
 pub use sgd::{Sgd, SgdOptions};

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeBounds;
 
-use tenure_core::{Device, Result, Tensor, Update, as_op, ensure, no_grad};
+use tenure_core::{DType, Device, Result, Tensor, Update, as_op, ensure, no_grad};
 
 use super::Schedule;
 use crate::nn::Named;
@@ -134,6 +134,11 @@ impl<A: Algorithm> Optimizer<A> {
                 }
                 let (name, id) = (&parameter.name, parameter.id()?);
                 ensure!(parameter.is_leaf()?, Argument, "{name} has history, so it is no leaf and gets no gradient");
+                ensure!(
+                    parameter.dtype()? != DType::F16,
+                    DType,
+                    "{name} is f16, which would lose small updates; keep it f32, and use `autocast`"
+                );
                 ensure!(!earlier.contains(&id), Argument, "{name} is already in another group");
                 if seen.insert(id) {
                     slots.push(Slot { parameter, group, state: Vec::new(), steps: None, is_new: true });
@@ -158,9 +163,14 @@ impl<A: Algorithm> Optimizer<A> {
         Self { allows_unused: true, ..self }
     }
 
-    /// The learning rate of the first group at the next step.
+    /// The learning rate of the first group, as it was set.
     pub fn lr(&self) -> f64 {
-        self.groups[0].lr * self.schedule.factor(self.steps_taken)
+        self.groups[0].lr
+    }
+
+    /// [`Self::lr`] times the schedule's factor for the next step.
+    pub fn scheduled_lr(&self) -> f64 {
+        self.lr() * self.schedule.factor(self.steps_taken)
     }
 
     /// Gives every group this learning rate, which any schedule then scales. It compiles and plans nothing.
@@ -201,6 +211,12 @@ impl<A: Algorithm> Optimizer<A> {
     /// The first step fails if a parameter has no gradient, unless [`Self::allow_unused`] was called.
     #[track_caller]
     pub fn step(&mut self) -> Result<()> {
+        self.step_with(Update::default())
+    }
+
+    /// A step whose changes come after those in `update`.
+    #[track_caller]
+    pub(super) fn step_with(&mut self, mut update: Update) -> Result<()> {
         as_op("step", || {
             let _untracked = no_grad();
             let active = self.slots.iter().map(|slot| slot.parameter.has_grad()).collect::<Result<Vec<_>>>()?;
@@ -214,7 +230,6 @@ impl<A: Algorithm> Optimizer<A> {
                     names.join(", ")
                 );
             }
-            let mut update = Update::default();
             for (steps, members) in self.cohorts(&active)? {
                 let (number, device) = (&steps + 1, steps.device()?);
                 let Group { algorithm, lr } = &self.groups[self.slots[members[0]].group];

@@ -4,6 +4,8 @@ mod digits;
 #[path = "../common/idx.rs"]
 mod idx;
 mod pictures;
+#[path = "../common/precision.rs"]
+mod precision;
 #[path = "../common/progress.rs"]
 mod progress;
 
@@ -12,6 +14,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Parser;
 use tenure::prelude::*;
+
+use crate::precision::Precision;
 
 const HIDDEN: usize = 400;
 const LATENT: usize = 20;
@@ -29,6 +33,9 @@ struct Arguments {
     /// The folder for the pictures.
     #[arg(long, default_value = "vae-output")]
     out: PathBuf,
+    /// The type in which products multiply.
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
     /// Seeds the weights, the order of the images and the noise.
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -70,9 +77,10 @@ impl Vae {
     }
 }
 
-fn train(model: &Vae, images: Tensor, epochs: u32) -> Result<()> {
+fn train(model: &Vae, images: Tensor, epochs: u32, half: bool) -> Result<()> {
     let (count, device) = (images.size(0)?, images.device()?);
     let mut adam = Adam::new(model.parameters(), 1e-3)?;
+    let mut scaler = GradScaler::new(half, &device);
     let mut loader = Loader::new(images, BATCH)?;
     let progress = progress::bar(epochs as usize * loader.batches())?;
     for epoch in 1..=epochs {
@@ -80,9 +88,9 @@ fn train(model: &Vae, images: Tensor, epochs: u32) -> Result<()> {
         for images in loader.epoch() {
             let loss = model.loss(&images?);
             adam.zero_grad();
-            loss.backward()?;
+            scaler.backward(&loss)?;
             total = total + loss.detach();
-            adam.step()?;
+            scaler.step(&mut adam)?;
             progress.inc(1);
         }
         let loss = total.item::<f32>()? / count as f32;
@@ -95,16 +103,18 @@ fn train(model: &Vae, images: Tensor, epochs: u32) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let Arguments { data, epochs, out, seed } = Arguments::parse();
+    let Arguments { data, epochs, out, precision, seed } = Arguments::parse();
     let (train_set, test_set) = data.as_deref().map_or_else(digits::digits, idx::read_folder)?;
     std::fs::create_dir_all(&out).with_context(|| format!("cannot make the folder {}", out.display()))?;
     let device = Device::best()?;
     println!("training on {} images on {}", train_set.labels.len(), device.info().name);
 
     manual_seed(seed);
+    let half = precision == Precision::F16;
+    let _precision = autocast(half);
     let size = train_set.size;
     let model = Vae::new(size[0] * size[1], &device);
-    train(&model, train_set.to_tensor(&device), epochs.unwrap_or(if data.is_some() { 3 } else { 60 }))?;
+    train(&model, train_set.to_tensor(&device), epochs.unwrap_or(if data.is_some() { 3 } else { 60 }), half)?;
 
     let _guard = no_grad();
     let images = test_set.to_tensor(&device);

@@ -1,0 +1,68 @@
+use tenure_core::{Device, Result, Tensor, Update, as_op, no_grad};
+
+use super::{Algorithm, Optimizer};
+
+const FIRST_SCALE: f32 = 65536.0;
+/// Steps without an overflow after which the scale doubles.
+const GROWTH_INTERVAL: i32 = 2000;
+/// Both a scale in this range and its reciprocal are ordinary floats.
+const SCALES: [f64; 2] = [1.0 / (1u64 << 60) as f64, (1u64 << 60) as f64];
+
+/// Loss scaling for training under [`autocast`](tenure_core::autocast), which keeps small `f16` gradients from rounding
+/// to zero.
+///
+/// A step whose gradients overflow is skipped and halves the scale, and 2,000 good steps double it. The device decides
+/// both, so nothing waits. Unlike PyTorch's, the stored gradients are already unscaled, and there is no `update`.
+#[derive(Debug)]
+pub struct GradScaler {
+    /// The scale and the good steps since it changed, unless scaling is off.
+    state: Option<[Tensor; 2]>,
+}
+
+impl GradScaler {
+    /// A scaler for gradients on `device`. Unless it is `enabled` and the device has `f16`, it does nothing.
+    #[track_caller]
+    pub fn new(enabled: bool, device: &Device) -> Self {
+        let state = || [Tensor::scalar(FIRST_SCALE, device), Tensor::scalar(0, device)];
+        Self { state: (enabled && device.has_f16()).then(state) }
+    }
+
+    /// Waits for the present scale and gives it.
+    #[track_caller]
+    pub fn scale(&self) -> Result<f32> {
+        as_op("scale", || self.state.as_ref().map_or(Ok(1.0), |[scale, _]| scale.item()))
+    }
+
+    /// Takes the place of `loss.backward()`.
+    #[track_caller]
+    pub fn backward(&self, loss: &Tensor) -> Result<()> {
+        match &self.state {
+            Some([scale, _]) => loss.backward_scaled(scale),
+            None => loss.backward(),
+        }
+    }
+
+    /// Takes the place of `optimizer.step()`.
+    #[track_caller]
+    pub fn step<A: Algorithm>(&mut self, optimizer: &mut Optimizer<A>) -> Result<()> {
+        let Some([scale, good_steps]) = &self.state else { return optimizer.step() };
+        as_op("step", || {
+            let _untracked = no_grad();
+            let mut largest = scale.zeros_like();
+            for parameter in optimizer.parameters() {
+                if let Some(gradient) = parameter.grad()?.filter(|gradient| gradient.numel().is_ok_and(|len| len > 0)) {
+                    largest = largest.maximum(gradient.abs().amax((), false));
+                }
+            }
+            let overflowed = largest.isfinite().logical_not();
+            let run = overflowed.choose(0, good_steps + 1);
+            let factor = overflowed.choose(0.5, run.eq(GROWTH_INTERVAL).choose(2.0, 1.0));
+            let mut update = Update::default();
+            update.set(scale, (scale * factor).clamp(SCALES[0], SCALES[1]))?;
+            update.set(good_steps, run.remainder(GROWTH_INTERVAL))?;
+            update.skip_later_changes_if(&overflowed)?;
+            drop((largest, overflowed, run));
+            optimizer.step_with(update)
+        })
+    }
+}
