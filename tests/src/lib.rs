@@ -9,6 +9,7 @@ pub mod interpreter;
 #[doc = include_str!("../../docs/aliasing.md")]
 #[doc = include_str!("../../docs/autograd.md")]
 #[doc = include_str!("../../docs/models.md")]
+#[doc = include_str!("../../docs/precision.md")]
 #[doc = include_str!("../../docs/sequences.md")]
 struct Manual;
 

@@ -1,14 +1,14 @@
 //! What a workload would do on an H100, from its plans and the ceilings that WGSL has been measured to reach there.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use tenure::{Device, DeviceClass, DeviceModel, DeviceOptions, Fragments, Result, Target, manual_seed};
 
 use crate::{Precision, Settings, Workload};
 
-const STEPS: u32 = 16;
+const STEPS: u32 = 64;
 
 /// An NVIDIA H100 80GB HBM3 with driver 580, as hand-written WGSL kernels found it through wgpu 31.
 fn h100() -> DeviceModel {
@@ -46,6 +46,8 @@ pub struct Estimate {
     pub peak_mib: f64,
     /// The device's milliseconds, if every kernel reached its ceiling.
     pub estimated_ms: f64,
+    /// Microseconds that this machine took to record and plan it. Encoding is not included.
+    pub record_us: f64,
 }
 
 /// Plans `workload` for an H100 on whatever adapter there is, and computes nothing.
@@ -55,7 +57,7 @@ pub fn estimate(workload: &Workload, settings: Settings) -> Result<Estimate> {
     let mut step = (workload.build)(&device, settings)?;
     device.flush()?;
     let mut run = |steps: u32| (0..steps).try_for_each(|_| step().map(drop)).map(|()| device.stats());
-    let (before, after) = (run(2)?, run(STEPS)?);
+    let (before, start, after) = (run(STEPS)?, Instant::now(), run(STEPS)?);
     let each = |count: fn(&tenure::Stats) -> u64| (count(&after) - count(&before)) / u64::from(STEPS);
     Ok(Estimate {
         workload: workload.name,
@@ -66,6 +68,7 @@ pub fn estimate(workload: &Workload, settings: Settings) -> Result<Estimate> {
         gflop: each(|stats| stats.flops) as f64 / 1e9,
         peak_mib: after.peak_bytes as f64 / f64::from(1 << 20),
         estimated_ms: ((after.estimated - before.estimated) / STEPS).as_secs_f64() * 1e3,
+        record_us: (start.elapsed() / STEPS).as_secs_f64() * 1e6,
     })
 }
 
@@ -75,6 +78,7 @@ impl fmt::Display for Estimate {
         writeln!(f, "  dispatches  {}, of which {} wait", self.dispatches, self.barriers)?;
         writeln!(f, "  work        {:.1} MB moved, {:.2} GFLOP", self.megabytes, self.gflop)?;
         writeln!(f, "  peak memory {:.1} MiB", self.peak_mib)?;
+        writeln!(f, "  recording   {:.0} us on this machine", self.record_us)?;
         write!(f, "  estimate    {:.3} ms on the device, at its ceilings", self.estimated_ms)
     }
 }

@@ -186,6 +186,7 @@ impl Grouping<'_> {
     }
 
     /// The kernel that makes the last of `root`'s operands, then the last that reads a large operand of `root` too.
+    /// The second stages of two long sums may also share a kernel.
     fn candidates(&self, root: usize) -> impl Iterator<Item = usize> + use<> {
         let program = self.program;
         let producer = program.needs(root).filter_map(|read| self.made_in[read]).max();
@@ -196,7 +197,12 @@ impl Grouping<'_> {
         let readers = program.replaceable_inputs(root).filter_map(|input| self.read_in[input]).max();
         let earliest = self.groups.len().saturating_sub(LOOKBACK).max(readers.unwrap_or(0));
         let fusion = program.target.fusion;
-        producer.into_iter().chain(sibling).filter(move |&index| fusion && index >= earliest)
+        let is_reduction = |task: usize| matches!(program.tasks[task].op, Op::Reduce { .. });
+        let finishes =
+            |task: usize| is_reduction(task) && program.needs(task).any(|read| program.tasks[read].parts > 1);
+        let last = self.groups.len().checked_sub(1).filter(|&last| Some(last) > producer);
+        let twin = last.filter(|&last| finishes(root) && finishes(self.groups[last].anchor));
+        producer.into_iter().chain(sibling).chain(twin).filter(move |&index| fusion && index >= earliest)
     }
 
     /// Kernel `index` with `root` in it, if it fits.

@@ -23,8 +23,8 @@ pub struct Update {
     changes: Vec<(Tensor, Change)>,
     /// Whether a later change to an element replaces an earlier one.
     replaces: bool,
-    /// How many changes are made in any case, and a bool that skips the others.
-    condition: Option<(usize, Array)>,
+    /// A bool that skips the changes that are added while it is set.
+    condition: Option<Array>,
 }
 
 /// What a storage held before a write. A strong handle would keep the write from being in place.
@@ -65,6 +65,8 @@ impl Update {
                 new.device(),
                 old.device()
             );
+            let kept = |skip: &Array| Array::map(Pointwise::Select, new.dtype(), &[skip, &old, &new]);
+            let new = self.condition.as_ref().map_or(Ok(new.clone()), kept)?;
             self.changes.push((tensor.share(), Change::Set(new)));
             Ok(())
         })
@@ -78,7 +80,8 @@ impl Update {
             let _untracked = no_grad();
             let scaled = |list: &Rows| Rows { index: list.index.share(), rows: &list.rows * scale };
             let state = tensor.cell()?.state.lock();
-            let sparse = state.gradient.as_ref().filter(|gradient| gradient.dense.is_none());
+            let sparse =
+                state.gradient.as_ref().filter(|gradient| gradient.dense.is_none() && self.condition.is_none());
             let lists = sparse.map(|gradient| gradient.rows.iter().map(scaled).collect());
             drop(state);
             match lists {
@@ -95,7 +98,7 @@ impl Update {
     pub fn skip_later_changes_if(&mut self, flag: &Tensor) -> Result<()> {
         as_op("update", || {
             ensure!(self.condition.is_none(), Argument, "an update can have only one condition");
-            self.condition = Some((self.changes.len(), flag.to_dtype(DType::Bool).view(()).array()?));
+            self.condition = Some(flag.to_dtype(DType::Bool).view(()).array()?);
             Ok(())
         })
     }
@@ -138,7 +141,7 @@ impl Update {
     }
 
     fn faults(&self) -> Result<Faults> {
-        let mut sets = Vec::from_iter(self.condition.iter().map(|(_, flag)| flag.value.faults.clone()));
+        let mut sets = Vec::new();
         for (_, change) in &self.changes {
             match change {
                 Change::Set(new) => sets.push(new.value.faults.clone()),
@@ -153,18 +156,15 @@ impl Update {
     }
 
     /// Writes everything, unless the bool `skip` turns out true on the device.
-    fn write(self, mut skip: Option<Array>, undo: &mut Vec<Undo>) -> Result<()> {
-        let before = self.changes.iter().map(|(tensor, _)| tensor.array()).collect::<Result<Vec<_>>>()?;
-        for (position, ((tensor, change), before)) in self.changes.into_iter().zip(before).enumerate() {
-            if let Some((_, flag)) = self.condition.as_ref().filter(|(first, _)| *first == position) {
-                let either = |skip: Array| Array::map(Pointwise::Maximum, DType::Bool, &[&skip, flag]);
-                skip = Some(skip.map_or(Ok(flag.clone()), either)?);
+    fn write(self, skip: Option<Array>, undo: &mut Vec<Undo>) -> Result<()> {
+        let guarded = |new: Array, otherwise: &Array| match &skip {
+            Some(skip) => {
+                Array::map(Pointwise::Select, new.dtype(), &[skip, otherwise, &new])?.with_faults(Faults::default())
             }
-            let guarded = |new: Array, otherwise: &Array| {
-                let Some(skip) = &skip else { return Ok(new) };
-                let chosen = Array::map(Pointwise::Select, new.dtype(), &[skip, otherwise, &new])?;
-                if chosen.value.faults.is_empty() { Ok(chosen) } else { chosen.with_faults(Faults::default()) }
-            };
+            None => Ok(new),
+        };
+        let before = self.changes.iter().map(|(tensor, _)| tensor.array()).collect::<Result<Vec<_>>>()?;
+        for ((tensor, change), before) in self.changes.into_iter().zip(before) {
             let (old, storage) = (tensor.array()?, tensor.storage()?);
             let new = match change {
                 Change::Set(new) if self.replaces || old.value.is(&before.value) => guarded(new, &old)?,

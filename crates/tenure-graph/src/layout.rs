@@ -51,6 +51,16 @@ impl Layout {
         Self { shape: copy_dims(shape), strides, offset: 0 }
     }
 
+    /// The layout of `shape` with no gaps, whose dims lie in memory in `order`, outermost first.
+    pub fn ordered(shape: &[usize], order: &[usize]) -> Self {
+        let (mut layout, mut step) = (Self::contiguous(shape), 1usize);
+        for &dim in order.iter().rev() {
+            layout.strides[dim] = step;
+            step = step.saturating_mul(shape[dim].max(1));
+        }
+        layout
+    }
+
     /// A layout from `(size, stride)` pairs, outermost first.
     pub fn from_dims(dims: impl IntoIterator<Item = (usize, usize)>, offset: usize) -> Self {
         let mut layout = Self { offset, ..Self::default() };
@@ -126,15 +136,11 @@ impl Layout {
 
     /// The layout with no gaps or repeats whose dims lie in memory in the same order as these.
     pub fn compacted(&self) -> Self {
-        let mut compact = Self::contiguous(&self.shape);
-        if !self.is_contiguous() && !self.is_broadcast() {
-            let mut step = 1;
-            for &dim in self.order().iter().rev() {
-                compact.strides[dim] = step;
-                step *= self.shape[dim];
-            }
+        if self.is_contiguous() || self.is_broadcast() {
+            Self::contiguous(&self.shape)
+        } else {
+            Self::ordered(&self.shape, &self.order())
         }
-        compact
     }
 
     /// The same walk over memory in the fewest dims.

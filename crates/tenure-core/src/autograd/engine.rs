@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
+use tenure_graph::DType;
 
 use super::node::{Kind, Node};
 use super::saved::Replayed;
@@ -92,12 +93,9 @@ impl Tensor {
     fn run_backward(&self, gradient: Option<&Self>, stored_factor: Option<Self>, retain_graph: bool) -> Result<()> {
         let root = self.required_edge()?;
         let _mode = GradMode::set(false);
-        let mut pass = Pass::default();
+        let mut pass = Pass { stored_factor, ..Pass::default() };
         pass.seed(self, root, gradient)?;
         pass.run()?;
-        if let Some(factor) = stored_factor {
-            pass.to_store.iter_mut().try_for_each(|(_, gradient)| gradient.scale(&factor))?;
-        }
         pass.commit(retain_graph).inspect(|()| flush_if_keeping_activations())
     }
 }
@@ -134,6 +132,8 @@ struct Pass {
     waiting: BTreeMap<u64, (Arc<Node>, Sums)>,
     /// `None` in a pass that stores gradients in tensors.
     targets: Option<Targets>,
+    /// What undoes a loss scale.
+    stored_factor: Option<Tensor>,
     to_store: Vec<(Arc<Cell>, Gradient)>,
     to_free: Vec<Arc<Node>>,
     replayed: Replayed,
@@ -161,7 +161,11 @@ impl Pass {
         self.targets.as_ref().map_or_else(|| node.is_enabled(), |targets| targets.relevant.contains(&node.id))
     }
 
-    fn send(&mut self, edge: &Edge, contribution: Contribution) -> Result<()> {
+    fn send(&mut self, edge: &Edge, mut contribution: Contribution) -> Result<()> {
+        // Here rather than at the end, so that it is recorded next to the kernel that can take it as an epilogue.
+        if let Some(factor) = self.stored_factor.as_ref().filter(|_| edge.node.is_leaf()) {
+            contribution = contribution.fitted(edge.shape(), DType::F32)?.map(|part| part * factor);
+        }
         let start = || (edge.node.clone(), edge.node.shapes.iter().map(|_| None).collect());
         let (_, sums) = self.waiting.entry(edge.node.id).or_insert_with(start);
         sums[edge.output].get_or_insert_default().add(contribution.fitted(edge.shape(), edge.dtype())?, edge.shape())
@@ -206,10 +210,12 @@ impl Pass {
                 && cell.edge(&mut cell.state.lock()).is_some_and(|edge| edge.node.id == node.id)
             {
                 let shape = &node.shapes[watcher.output];
-                self.to_store.push((
-                    cell,
-                    if node.is_leaf() { std::mem::take(sum) } else { sum.densify(shape)?.share().into() },
-                ));
+                let stored = match &self.stored_factor {
+                    _ if node.is_leaf() => std::mem::take(sum).settled()?,
+                    Some(factor) => (sum.densify(shape)? * factor).in_dtype(node.dtypes[watcher.output]).into(),
+                    None => sum.densify(shape)?.share().into(),
+                };
+                self.to_store.push((cell, stored));
             }
         }
         Ok(())

@@ -7,6 +7,7 @@ use crate::{Result, Tensor};
 
 /// Lookups whose gradients are kept apart before they are added into a whole table.
 const MAX_ROW_LISTS: usize = 16;
+const MAX_PIECES: usize = 8;
 
 /// The gradient of a table from which some rows were looked up.
 pub(crate) struct Rows {
@@ -35,13 +36,18 @@ impl From<Result<Tensor>> for Contribution {
 }
 
 impl Contribution {
+    pub fn map(self, change: impl FnOnce(Tensor) -> Tensor) -> Self {
+        match self {
+            Self::Dense(part) => Self::Dense(change(part)),
+            Self::Region(region, part) => Self::Region(region, change(part)),
+            Self::Rows(Rows { index, rows }) => Self::Rows(Rows { index, rows: change(rows) }),
+        }
+    }
+
     /// This contribution to the gradient of a tensor of `shape` and `dtype`. It is summed before it is rounded.
     pub fn fitted(self, shape: &[usize], dtype: DType) -> Result<Self> {
-        Ok(match self {
-            Self::Dense(part) => Self::Dense(part.sum_to(shape)?.in_dtype(dtype)),
-            Self::Region(region, part) => Self::Region(region, part.in_dtype(dtype)),
-            Self::Rows(Rows { index, rows }) => Self::Rows(Rows { index, rows: rows.in_dtype(dtype) }),
-        })
+        let summed = if let Self::Dense(part) = &self { Self::Dense(part.sum_to(shape)?) } else { self };
+        Ok(summed.map(|part| part.in_dtype(dtype)))
     }
 }
 
@@ -50,11 +56,14 @@ impl Contribution {
 pub(crate) struct Gradient {
     pub dense: Option<Tensor>,
     pub rows: Vec<Rows>,
+    /// Disjoint regions that wait for the rest, as the pieces of a split do. If they cover the tensor, nothing has to be
+    /// zeroed or added. A gradient that a tensor keeps has none.
+    pieces: Vec<(Region, Tensor)>,
 }
 
 impl From<Tensor> for Gradient {
     fn from(dense: Tensor) -> Self {
-        Self { dense: Some(dense), rows: Vec::new() }
+        Self { dense: Some(dense), ..Self::default() }
     }
 }
 
@@ -62,6 +71,10 @@ impl Gradient {
     /// Adds to the gradient of a tensor of `shape`.
     pub fn add(&mut self, contribution: Contribution, shape: &[usize]) -> Result<()> {
         let sum = match contribution {
+            Contribution::Region(region, part) if self.can_wait(&region) => {
+                return part.check().map(|()| self.pieces.push((region, part)));
+            }
+            _ if !self.pieces.is_empty() => return self.settle().and_then(|()| self.add(contribution, shape)),
             Contribution::Dense(part) => self.dense.take().map_or(part.share(), |total| total + part),
             Contribution::Region(region, part) => region.add(self.dense.take(), &part)?,
             Contribution::Rows(rows) => {
@@ -73,8 +86,34 @@ impl Gradient {
         self.dense.insert(sum).check()
     }
 
+    fn can_wait(&self, region: &Region) -> bool {
+        let window = &region.window;
+        let is_apart = |(other, _): &(Region, Tensor)| other.frame == region.frame && !other.window.overlaps(window);
+        self.dense.is_none()
+            && self.pieces.len() < MAX_PIECES
+            && window.numel() < region.frame.numel()
+            && !window.may_repeat()
+            && self.pieces.iter().all(is_apart)
+    }
+
+    /// Makes the pieces that wait into the dense part.
+    fn settle(&mut self) -> Result<()> {
+        let covered: usize = self.pieces.iter().map(|(region, _)| region.window.numel()).sum();
+        for (region, part) in std::mem::take(&mut self.pieces) {
+            let zeros =
+                (covered < region.frame.numel()).then(|| part.new_full(&region.frame.shape, 0.0)).transpose()?;
+            self.dense = Some(region.fill(self.dense.take().or(zeros), &part)?);
+        }
+        Ok(())
+    }
+
+    pub fn settled(mut self) -> Result<Self> {
+        self.settle().map(|()| self)
+    }
+
     /// The whole gradient of a tensor of `shape`.
     pub fn densify(&mut self, shape: &[usize]) -> Result<&Tensor> {
+        self.settle()?;
         let mut total = match &self.dense {
             Some(dense) => dense.share(),
             None => self.rows[0].rows.new_full(shape, 0.0)?,
@@ -84,13 +123,6 @@ impl Gradient {
         }
         self.rows.clear();
         Ok(self.dense.insert(total))
-    }
-
-    pub fn scale(&mut self, factor: &Tensor) -> Result<()> {
-        for part in self.dense.iter_mut().chain(self.rows.iter_mut().map(|list| &mut list.rows)) {
-            *part = (&*part * factor).narrowed_like(part)?;
-        }
-        Ok(())
     }
 
     /// What a tensor of `shape` that keeps `kept` will keep once this is added. It has no history, and its dense part

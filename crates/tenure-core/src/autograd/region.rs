@@ -43,6 +43,15 @@ impl Region {
         Ok(Tensor::with_history(array, edge))
     }
 
+    /// `whole` with these elements replaced, where `None` stands for a tensor all of whose elements will be.
+    pub fn fill(&self, whole: Option<Tensor>, part: &Tensor) -> Result<Tensor> {
+        let empty = || {
+            let room = Array::empty(&part.device()?, part.dtype()?, &self.frame.shape)?;
+            Ok::<_, crate::Error>(Tensor::from_array(room.with_layout(self.frame.clone())))
+        };
+        self.replace(&whole.map_or_else(empty, Ok)?, part)
+    }
+
     /// `total` with `part` added to these elements, where `None` stands for zeros.
     pub fn add(&self, total: Option<Tensor>, part: &Tensor) -> Result<Tensor> {
         let window = &self.window;

@@ -61,21 +61,26 @@ impl Block {
         tensor.narrow(-2, 0, self.keys)
     }
 
+    /// Writes its rows of `whole`, whose dims lie in memory as those of the queries do.
+    fn put(&self, whole: &mut Option<Tensor>, rows: &Tensor, queries: &Tensor) -> Result<()> {
+        let mut model = queries.layout()?.compacted();
+        let (last, is_contiguous) = (model.rank() - 1, model.is_contiguous());
+        model.shape[last] = rows.size(-1)?;
+        let frame = if is_contiguous {
+            Layout::contiguous(&model.shape)
+        } else {
+            Layout::ordered(&model.shape, &model.order())
+        };
+        let window = frame.slice(last - 1, self.rows.start, self.rows.len(), 1);
+        Region { frame, window }.fill(whole.take(), rows).map(|filled| *whole = Some(filled))
+    }
+
     /// Its part of a mask, whose last two dims may broadcast.
     fn of_mask(&self, mask: &Layout) -> Layout {
         let parts = (mask.rank() - 2..).zip([self.rows.clone(), 0..self.keys]);
         let cut = |mask: Layout, (dim, part): (usize, Range<usize>)| mask.slice(dim, part.start, part.len(), 1);
         parts.filter(|&(dim, _)| mask.shape[dim] > 1).fold(mask.clone(), cut)
     }
-}
-
-/// The blocks' rows in one tensor, whose dims lie in memory as those of `model` do. The last block comes first.
-fn join(blocks: &[Tensor], model: &Tensor) -> Result<Tensor> {
-    let layout = model.layout()?;
-    let order = if layout.is_contiguous() { (0..layout.rank()).collect() } else { layout.compacted().order() };
-    let place = |dim: usize| order.iter().position(|&other| other == dim).unwrap_or(dim);
-    let pieces: Vec<_> = blocks.iter().rev().map(|block| block.permute(order.as_slice())).collect();
-    Ok(Tensor::cat(&pieces, place(order.len() - 2) as isize).permute((0..order.len()).map(place).collect::<Vec<_>>()))
 }
 
 impl Attention {
@@ -128,7 +133,7 @@ impl Fused for Attention {
     const FIRST_KEPT: usize = 0;
 
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let (mut generator, mut outputs) = (self.generator(), [const { Vec::new() }; 3]);
+        let (mut generator, mut outputs) = (self.generator(), [const { None }; 3]);
         for block in self.blocks(inputs)? {
             let scores = self.scores(inputs, &block)?;
             // The two floors make a row that is all masked come out as zeros. Any other row sums to 1 or more.
@@ -139,17 +144,18 @@ impl Fused for Attention {
             let result = (times(powers, noise.as_ref())?.narrowed_like(&inputs[2])?.matmul(&block.of_keys(&inputs[2]))
                 * &share)
                 .narrowed_like(&inputs[2])?;
-            outputs.iter_mut().zip([result, peak, share]).for_each(|(blocks, block)| blocks.push(block));
+            block.put(&mut outputs[0], &result, &inputs[0])?;
+            block.put(&mut outputs[1], &peak, &inputs[0])?;
+            block.put(&mut outputs[2], &share, &inputs[0])?;
         }
-        let [results, peaks, shares] = outputs;
-        Ok(vec![join(&results, &inputs[0])?, join(&peaks, &peaks[0])?, join(&shares, &shares[0])?])
+        Ok(outputs.into_iter().flatten().collect())
     }
 
     fn backward(&self, call: &Call) -> Result<Vec<Option<Tensor>>> {
         let inputs: Vec<_> = (0..3 + usize::from(self.masked)).map(|input| call.input(input)).collect();
         let (g, mut generator) = (call.shared_grad(0), self.generator());
         let drift = (&g * call.output(0)).sum(-1, true);
-        let (mut queries, mut sums) = (Vec::new(), inputs.iter().map(|_| None).collect::<Vec<_>>());
+        let (mut queries, mut sums) = (None, inputs.iter().map(|_| None).collect::<Vec<_>>());
         for block in self.blocks(&inputs)? {
             // The scores are computed again, and might round above their peak.
             let powers = (self.scores(&inputs, &block)? - block.of_rows(&call.output(1))).minimum(0).exp();
@@ -168,13 +174,13 @@ impl Fused for Attention {
             add(2, times(weights.share(), noise.as_ref())?.transpose(-1, -2).matmul(&g))?;
             let pull = times(g.matmul(&block.of_keys(&inputs[2]).transpose(-1, -2)), noise.as_ref())?;
             let slopes = (weights * (pull - block.of_rows(&drift))).narrowed_like(&g)?;
-            queries.push(slopes.matmul(&block.of_keys(&inputs[1])) * self.scale);
+            block.put(&mut queries, &(slopes.matmul(&block.of_keys(&inputs[1])) * self.scale), &inputs[0])?;
             add(1, slopes.transpose(-1, -2).matmul(&block.of_rows(&inputs[0])) * self.scale)?;
             if self.masked {
                 add(3, slopes)?;
             }
         }
-        sums[0] = Some(join(&queries, &inputs[0])?);
+        sums[0] = queries;
         Ok(sums)
     }
 }

@@ -27,7 +27,8 @@ impl Default for BatchNormOptions<'_> {
     }
 }
 
-/// Inputs: `x`, then any weight and bias, which broadcast. Outputs: the result, the mean and the variance.
+/// Inputs: `x`, then any weight and bias, which broadcast. Outputs: the result, the variance, the mean, and what scales a
+/// deviation from it.
 struct Norm {
     folding: Folding,
     eps: f64,
@@ -61,7 +62,7 @@ impl Norm {
 }
 
 impl Fused for Norm {
-    const FIRST_KEPT: usize = 1;
+    const FIRST_KEPT: usize = 2;
 
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let x = &inputs[0];
@@ -73,19 +74,19 @@ impl Fused for Norm {
             x.new_full(&[], 0.0)?
         };
         let variance = self.mean(&self.deviation(x, &mean).in_dtype(DType::F32).square())?;
-        let mut result = self.deviation(x, &mean) * (&variance + self.eps).rsqrt();
+        let scale = (&variance + self.eps).rsqrt();
+        let mut result = self.deviation(x, &mean) * &scale;
         if self.weighted {
             result = result * &inputs[1];
         }
         if self.biased {
             result = result + &inputs[inputs.len() - 1];
         }
-        Ok(vec![result.narrowed_like(x)?, mean, variance])
+        Ok(vec![result.narrowed_like(x)?, variance, mean, scale])
     }
 
     fn backward(&self, call: &Call) -> Result<Vec<Option<Tensor>>> {
-        let (x, g, mean, scale) =
-            (call.input(0), call.shared_grad(0), call.output(1), (call.output(2) + self.eps).rsqrt());
+        let (x, g, mean, scale) = (call.input(0), call.shared_grad(0), call.output(2), call.output(3));
         let unit = || self.deviation(&x, &mean) * &scale;
         let weight = self.weighted.then(|| call.input(1));
         // A weight that is the same along a line comes out of its sums, which then serve the weight and bias too.
@@ -98,7 +99,7 @@ impl Fused for Norm {
         let count = self.folding.count();
         let gradient = self.deviation(&pulled(), &(&along / count)) - unit() * (&across / count);
 
-        let mut gradients = vec![Some(gradient * outer.map_or(scale.share(), |weight| &scale * weight))];
+        let mut gradients = vec![Some(outer.into_iter().fold(gradient * &scale, |gradient, weight| gradient * weight))];
         if let Some(weight) = &weight {
             gradients.push(Some(if inner.is_some() { &g * unit() } else { across }.sum_to(&weight.dims()?)?));
         }
@@ -202,7 +203,7 @@ impl Tensor {
             let mut outputs = Norm::apply(self, &dims, (weight, bias), options.eps, true)?;
             if let Some((mean, variance)) = options.running.filter(|_| count > 0.0) {
                 let (_untracked, mut update) = (no_grad(), Update::default());
-                for (old, new) in [(mean, outputs[1].share()), (variance, &outputs[2] * (count / (count - 1.0)))] {
+                for (old, new) in [(mean, outputs[2].share()), (variance, &outputs[1] * (count / (count - 1.0)))] {
                     update.set(old, old.lerp(new.flatten(0, -1), options.momentum).narrowed_like(old)?)?;
                 }
                 options.batches.map_or(Ok(()), |batches| update.set(batches, batches + 1))?;

@@ -1,16 +1,44 @@
 //! Softmax and its relatives. Each is a chain of reductions and broadcasts that the planner fuses into one kernel.
 
-use tenure_graph::Reduction as Fold;
+use tenure_graph::{DType, Reduction as Fold};
 
 use super::Ints;
 use super::reduce::Folding;
-use crate::autograd::Uses;
-use crate::{Result, Tensor};
+use crate::autograd::{Fused, Uses};
+use crate::{Call, Result, Tensor};
+
+/// Inputs: logits, and one index for each line. Outputs: the log-softmax there, and each line's peak and sum of powers,
+/// with which the gradient takes a single pass.
+struct LogShare {
+    dim: isize,
+}
+
+impl Fused for LogShare {
+    const FIRST_KEPT: usize = 1;
+
+    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (logits, dim) = (&inputs[0], self.dim);
+        let peak = logits.peak(dim)?;
+        let total = (logits - &peak).exp().sum(dim, true);
+        Ok(vec![logits.gather(dim, &inputs[1]) - &peak - total.log(), peak, total])
+    }
+
+    fn backward(&self, call: &Call) -> Result<Vec<Option<Tensor>>> {
+        let (logits, g) = (call.input(0), call.shared_grad(0));
+        let shares = (&logits - call.output(1)).exp() * (&g / call.output(2));
+        Ok(vec![Some(logits.positions(self.dim)?.eq(call.input(1)).choose(g, 0) - shares), None])
+    }
+}
 
 impl Tensor {
+    /// The greatest element along `dim`, as an `f32` with no history.
+    fn peak(&self, dim: isize) -> Result<Self> {
+        Ok(Folding::new(self, dim, true)?.values(self, Fold::Max)?.in_dtype(DType::F32))
+    }
+
     /// Each element less the greatest along `dim`, so that no exponential overflows.
     fn below_peak(&self, dim: isize) -> Result<Self> {
-        Ok(self - Folding::new(self, dim, true)?.values(self, Fold::Max)?)
+        Ok(self - self.peak(dim)?)
     }
 
     /// Exponentials that sum to 1 along `dim`.
@@ -38,14 +66,7 @@ impl Tensor {
 
     /// `log_softmax(dim).gather(dim, index)` for one index a line, without storing the whole of the former.
     pub(super) fn log_softmax_at(&self, dim: isize, index: &Self) -> Result<Self> {
-        let forward = || {
-            let peak = Folding::new(self, dim, true)?.values(self, Fold::Max)?;
-            Ok(self.gather(dim, index) - &peak - (self - &peak).exp().sum(dim, true).log())
-        };
-        Self::composite([self, index], forward, Uses::INPUTS, move |b, _| {
-            let (logits, index) = (b.input(0), b.input(1));
-            Ok(logits.positions(dim)?.eq(index).choose(b.grad(), 0) - logits.softmax(dim) * b.grad())
-        })
+        Ok(LogShare { dim }.run(&[self.share(), index.share()])?.swap_remove(0))
     }
 
     /// The logarithm of the sum of exponentials over `dims`, exact for large inputs.

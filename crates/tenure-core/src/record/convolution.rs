@@ -67,19 +67,9 @@ impl Axis {
     }
 }
 
-/// The layout of `shape` whose dims lie in memory in the given order, outermost first.
-fn laid_out(shape: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Layout {
-    let (mut layout, mut step) = (Layout::contiguous(shape), 1);
-    for dim in order.rev() {
-        layout.strides[dim] = step;
-        step = shape[dim].max(1).saturating_mul(step);
-    }
-    layout
-}
-
 /// The layout of `[first, channels, spatial..]` with the channels innermost.
 pub(crate) fn channels_last(shape: &[usize]) -> Layout {
-    laid_out(shape, [0].into_iter().chain(2..shape.len()).chain([1]))
+    Layout::ordered(shape, &[0].into_iter().chain(2..shape.len()).chain([1]).collect::<Dims>())
 }
 
 impl Convolution {
@@ -97,7 +87,11 @@ impl Convolution {
         let weight = self.shape([self.groups * self.outputs, self.inputs], |axis| axis.kernel);
         [
             channels_last(&self.shape([self.batch, self.groups * self.inputs], |axis| axis.input)),
-            if self.is_depthwise() { laid_out(&weight, (1..weight.len()).chain([0])) } else { channels_last(&weight) },
+            if self.is_depthwise() {
+                Layout::ordered(&weight, &(1..weight.len()).chain([0]).collect::<Dims>())
+            } else {
+                channels_last(&weight)
+            },
             channels_last(&self.shape([self.batch, self.groups * self.outputs], |axis| axis.output)),
         ]
     }

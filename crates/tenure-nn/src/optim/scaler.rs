@@ -8,6 +8,23 @@ const GROWTH_INTERVAL: i32 = 2000;
 /// Both a scale in this range and its reciprocal are ordinary floats.
 const SCALES: [f64; 2] = [1.0 / (1u64 << 60) as f64, (1u64 << 60) as f64];
 
+/// Elements of a gradient that are checked along with all the others', rather than by a dispatch of their own.
+const SMALL: usize = 1 << 14;
+
+/// A short vector that is finite if `gradient` is.
+fn summary(gradient: &Tensor) -> Result<Tensor> {
+    let (count, strides) = (gradient.numel()?, gradient.strides()?);
+    let mut order: Vec<_> = (0..strides.len()).collect();
+    order.sort_by_key(|&dim| std::cmp::Reverse(strides[dim]));
+    let flat = gradient.permute(order).flatten(0, -1);
+    let line = 1 << count.trailing_zeros().min(10);
+    Ok(match count {
+        ..=SMALL => flat,
+        _ if line >= 64 => flat.view((-1, line)).abs().amax(1, false),
+        _ => flat.abs().amax(0, true),
+    })
+}
+
 /// Loss scaling for training under [`autocast`](tenure_core::autocast), which keeps small `f16` gradients from rounding
 /// to zero.
 ///
@@ -48,20 +65,18 @@ impl GradScaler {
         let Some([scale, good_steps]) = &self.state else { return optimizer.step() };
         as_op("step", || {
             let _untracked = no_grad();
-            let mut largest = scale.zeros_like();
+            let mut suspects = vec![scale.view(1)];
             for parameter in optimizer.parameters() {
-                if let Some(gradient) = parameter.grad()?.filter(|gradient| gradient.numel().is_ok_and(|len| len > 0)) {
-                    largest = largest.maximum(gradient.abs().amax((), false));
-                }
+                suspects.extend(parameter.grad()?.map(|gradient| summary(&gradient)).transpose()?);
             }
-            let overflowed = largest.isfinite().logical_not();
+            let overflowed = Tensor::cat(&suspects, 0).abs().amax((), false).isfinite().logical_not();
             let run = overflowed.choose(0, good_steps + 1);
             let factor = overflowed.choose(0.5, run.eq(GROWTH_INTERVAL).choose(2.0, 1.0));
             let mut update = Update::default();
             update.set(scale, (scale * factor).clamp(SCALES[0], SCALES[1]))?;
             update.set(good_steps, run.remainder(GROWTH_INTERVAL))?;
             update.skip_later_changes_if(&overflowed)?;
-            drop((largest, overflowed, run));
+            drop((suspects, overflowed, run));
             optimizer.step_with(update)
         })
     }
