@@ -8,7 +8,7 @@ use std::fmt::Write;
 use tenure_graph::{DType, Pointwise, Reduction};
 
 use crate::domain::Role;
-use crate::kernel::{Family, Kernel, Roles, Section, Store, Stride, Term, WordId};
+use crate::kernel::{Family, Kernel, Roles, Section, Step, Store, Stride, Term, WordId};
 
 pub(crate) fn word(id: WordId) -> String {
     format!("p.w{id}")
@@ -24,12 +24,33 @@ pub(crate) fn function(op: Pointwise, dtype: DType) -> String {
     format!("{op:?}_{}", scalar(dtype)).to_lowercase()
 }
 
+fn scaled(index: String, stride: Stride) -> Option<String> {
+    match stride {
+        Stride::Zero => None,
+        Stride::One => Some(index),
+        Stride::Word(id) => Some(format!("{index} * {}", word(id))),
+    }
+}
+
+/// How far the digits of one loop index move an address.
+fn distance(steps: &[Step]) -> String {
+    let (mut rest, mut parts) = (steps[0].role.name().to_owned(), Vec::new());
+    for step in steps {
+        let size = step.size.map(word);
+        parts.extend(scaled(size.as_ref().map_or(rest.clone(), |size| format!("{rest} % {size}")), step.stride));
+        rest.extend(size.map(|size| format!(" / {size}")));
+    }
+    parts.join(" + ")
+}
+
 pub(crate) struct Statements<'a> {
     kernel: &'a Kernel,
     section: &'a Section,
     roles: Vec<Roles>,
     looping: Role,
     written: Vec<bool>,
+    /// The addresses and roles whose distances have a name.
+    known_parts: Vec<(usize, Role)>,
     /// Statements for before the loop.
     pub before: String,
     /// Statements for its body.
@@ -39,7 +60,16 @@ pub(crate) struct Statements<'a> {
 impl<'a> Statements<'a> {
     pub fn new(kernel: &'a Kernel, section: &'a Section, looping: Role) -> Self {
         let written = section.terms.iter().map(|term| matches!(term, Term::Fold { .. })).collect();
-        Self { kernel, section, roles: section.roles(), looping, written, before: String::new(), body: String::new() }
+        Self {
+            kernel,
+            section,
+            roles: section.roles(),
+            looping,
+            written,
+            known_parts: Vec::new(),
+            before: String::new(),
+            body: String::new(),
+        }
     }
 
     pub fn lanes(&self) -> usize {
@@ -59,6 +89,7 @@ impl<'a> Statements<'a> {
         for (written, roles) in self.written.iter_mut().zip(&self.roles) {
             *written &= !roles.contains(self.looping);
         }
+        self.known_parts.retain(|&(_, role)| role != self.looping);
         std::mem::take(&mut self.body)
     }
 
@@ -81,24 +112,20 @@ impl<'a> Statements<'a> {
         if lanes.len() == 1 { lanes.concat() } else { format!("vec4({})", lanes.join(", ")) }
     }
 
-    /// The position of one lane.
-    pub fn address(&self, address: usize, lane: usize) -> String {
-        let address = &self.section.addresses[address];
-        let scaled = |index: String, stride| match stride {
-            Stride::Zero => None,
-            Stride::One => Some(index),
-            Stride::Word(id) => Some(format!("{index} * {}", word(id))),
-        };
+    /// The position of one lane. What does not change within the loop is worked out before it.
+    pub fn address(&mut self, id: usize, lane: usize) -> String {
+        let address = &self.section.addresses[id];
         let mut parts: Vec<_> = address.offset.map(word).into_iter().collect();
         for steps in address.steps.chunk_by(|a, b| a.role == b.role) {
-            let mut rest = steps[0].role.name().to_owned();
-            for step in steps {
-                let size = step.size.map(word);
-                parts
-                    .extend(scaled(size.as_ref().map_or(rest.clone(), |size| format!("{rest} % {size}")), step.stride));
-                rest.extend(size.map(|size| format!(" / {size}")));
+            let role = steps[0].role;
+            let name = format!("at{id}_{}", role.name());
+            if !self.known_parts.contains(&(id, role)) {
+                self.known_parts.push((id, role));
+                let code = if role == self.looping { &mut self.body } else { &mut self.before };
+                let _ = writeln!(code, "let {name} = {};", distance(steps));
             }
-            if lane > 0 && self.section.lanes == Some(steps[0].role) {
+            parts.push(name);
+            if lane > 0 && self.section.lanes == Some(role) {
                 parts.extend(scaled(format!("{lane}u"), steps[0].stride));
             }
         }
@@ -182,7 +209,8 @@ impl<'a> Statements<'a> {
     fn load(&mut self, term: usize, array: usize, lane: usize) -> String {
         let position = self.position(term, lane);
         let index = if self.kernel.arrays[array].vector { format!("({position}) / 4u") } else { position };
-        let Term::Padded { limits, .. } = &self.section.terms[term] else { return format!("read_a{array}({index})") };
+        let section = self.section;
+        let Term::Padded { limits, .. } = &section.terms[term] else { return format!("read_a{array}({index})") };
         let below =
             |&(address, limit): &(usize, WordId)| format!("({} < {})", self.address(address, lane), word(limit));
         format!("read_a{array}_if({index}, {})", limits.iter().map(below).collect::<Vec<_>>().join(" & "))

@@ -21,6 +21,7 @@ fn products_are_right_for_every_tile_and_layout() -> Result<()> {
         [1, 40, 40, 1],
         [130, 36, 36, 4],
         [32, 132, 132, 2],
+        [128, 68, 36, 3],
     ];
     for (variant, device) in device_variants().into_iter().take(3) {
         for (turn, [batch, m, n, k]) in shapes.into_iter().enumerate() {

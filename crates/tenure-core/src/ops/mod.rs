@@ -25,6 +25,7 @@ mod resample;
 mod softmax;
 mod sort;
 mod statistics;
+mod taps;
 mod unary;
 mod views;
 

@@ -1,12 +1,12 @@
 //! Maxima and means over windows.
 
-use tenure_graph::{Dims, Reduction as Fold};
+use tenure_graph::Dims;
 
 use super::Sizes;
-use super::reduce::Folding;
-use super::resample::{Taps, in_halves, spatially};
-use crate::record::{Axis, Convolution, check_shape};
-use crate::{Result, Tensor, no_grad};
+use super::resample::spatially;
+use super::taps::Taps;
+use crate::record::{Axis, Convolution};
+use crate::{Result, Tensor};
 
 /// The windows of a pooling over `N` dims. A size, or an array of them, converts to windows that lie side by side.
 ///
@@ -106,9 +106,16 @@ impl Tensor {
         Self::op("max_pool", || {
             spatially(self, N, |input, shape| {
                 let taps = |axis: &Axis| {
-                    Taps::new(axis.output, axis.kernel, |output| axis.window(output, 0).map(|at| (at as usize, 1.0)))
+                    let window = |output| axis.window(output, 0).map(|at| (at as usize, 1.0));
+                    let taps = Taps::new(axis.output, axis.kernel, window)?;
+                    ensure!(
+                        (0..axis.output).all(|output| window(output).next().is_some()),
+                        Shape,
+                        "a window holds nothing but padding"
+                    );
+                    Ok(taps)
                 };
-                input.maxima(&pool.axes(shape)?.iter().map(taps).collect::<Result<Vec<_>>>()?, 1)
+                input.maxima(pool.axes(shape)?.iter().map(taps).collect::<Result<Vec<_>>>()?)
             })
         })
     }
@@ -144,41 +151,5 @@ impl Tensor {
         max_pool1d, avg_pool1d: 1;
         max_pool2d, avg_pool2d: 2;
         max_pool3d, avg_pool3d: 3;
-    }
-
-    /// The greatest element over every combination of one window from each of `taps`, whose dims start at `first`.
-    pub(super) fn maxima(&self, taps: &[Taps], first: usize) -> Result<Self> {
-        let (mut shape, device, count) = (self.dims()?, self.device()?, taps.len());
-        let dims = first..first + count;
-        let others = self.numel()? / shape[dims.clone()].iter().product::<usize>();
-        let visited = taps.iter().fold(others, |visited, taps| visited.saturating_mul(taps.outputs * taps.width));
-        if count > 1 && visited > 4 * self.numel()? {
-            return self.maxima(&taps[1..], first + 1)?.maxima(&taps[..1], first);
-        }
-        if let Some(result) = in_halves(self, visited, |half| half.maxima(taps, first))? {
-            return Ok(result);
-        }
-
-        // Each tap's position in the flattened dims: the outputs of each dim, then the taps of each.
-        let mut positions = Self::scalar(0, &device);
-        for (n, taps) in taps.iter().enumerate() {
-            let mut sizes: Dims = std::iter::repeat_n(1, 2 * count).collect();
-            (sizes[n], sizes[count + n]) = (taps.outputs, taps.width);
-            let size = std::mem::replace(&mut shape[first + n], taps.outputs);
-            positions = positions * size + taps.positions(&device).view(sizes.as_slice());
-        }
-        let (dim, table) = (first as isize, self.flatten(first as isize, dims.end as isize - 1));
-        let sizes = [check_shape(&shape[dims.clone()])?, taps.iter().map(|taps| taps.width).product()];
-        let winners = {
-            let _untracked = no_grad();
-            // Each use reads the input for itself, so the windows are never stored.
-            let windows = || table.index_select(dim, &positions.flatten(0, -1)).unflatten(dim, sizes);
-            let peaks = windows();
-            let folding = Folding::new(&peaks, dim + 1, false)?;
-            let wins = windows().eq(folding.keeping().values(&peaks, Fold::Max)?) + windows().isnan();
-            let places: Dims = sizes.into_iter().chain(shape[dims.end..].iter().map(|_| 1)).collect();
-            folding.values(&wins.choose(positions.view(places.as_slice()), table.size(dim)? - 1), Fold::Min)?
-        };
-        Ok(table.gather(dim, &winners).view(shape.as_slice()))
     }
 }

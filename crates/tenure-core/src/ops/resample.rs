@@ -1,15 +1,13 @@
-//! Ops that bring spatial dims to a given size, one dim at a time, from small tables that the host works out.
+//! Ops that bring spatial dims to a given size, one dim at a time.
 
 use std::ops::Range;
 
-use tenure_graph::{Dims, MAX_ELEMENTS};
+use tenure_graph::Dims;
 
 use super::Sizes;
+use super::taps::{MAX_TAPS, Resampling, Taps};
 use crate::record::check_shape;
-use crate::{Device, Result, Tensor};
-
-/// The entries that one table may have.
-const MAX_TAPS: usize = 1 << 26;
+use crate::{Result, Tensor};
 
 /// How [`Tensor::interpolate`] finds a value between elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,40 +26,7 @@ pub enum Interpolation {
     },
 }
 
-/// For each output along one dim, the inputs that it reads and their weights. A short list repeats its last input, with
-/// weight 0.
-pub(super) struct Taps {
-    pub outputs: usize,
-    pub width: usize,
-    positions: Vec<i32>,
-    weights: Vec<f32>,
-}
-
 impl Taps {
-    pub fn new<I: Iterator<Item = (usize, f64)>>(
-        outputs: usize,
-        width: usize,
-        of: impl Fn(usize) -> I,
-    ) -> Result<Self> {
-        let len = check_shape(&[outputs, width])?;
-        ensure!(
-            len <= MAX_TAPS,
-            Limit,
-            "{outputs} windows of {width} along one dim are past the limit of {MAX_TAPS} taps"
-        );
-        let (mut positions, mut weights) = (Vec::with_capacity(len), Vec::with_capacity(len));
-        for output in 0..outputs {
-            for (position, weight) in of(output) {
-                positions.push(position as i32);
-                weights.push(weight as f32);
-            }
-            ensure!(positions.len() > output * width, Shape, "window {output} holds nothing but padding");
-            positions.resize((output + 1) * width, positions[positions.len() - 1]);
-            weights.resize(positions.len(), 0.0);
-        }
-        Ok(Self { outputs, width, positions, weights })
-    }
-
     /// Stretches that cover `inputs` evenly, and overlap where they must.
     fn adaptive(inputs: usize, outputs: usize) -> Result<Self> {
         ensure!(outputs <= MAX_TAPS, Limit, "{outputs} windows along one dim are past the limit of {MAX_TAPS}");
@@ -71,26 +36,9 @@ impl Taps {
         Self::new(outputs, width, |output| evenly(stretch(output)))
     }
 
-    pub fn positions(&self, device: &Device) -> Tensor {
-        Tensor::from_slice(&self.positions, [self.positions.len()], device)
-    }
-
     /// The weighted sums along `dim`.
-    fn apply(&self, input: &Tensor, dim: usize) -> Result<Tensor> {
-        let visited = (input.numel()? / input.size(dim as isize)?).saturating_mul(self.positions.len());
-        if let Some(result) = in_halves(input, visited, |half| self.apply(half, dim))? {
-            return Ok(result);
-        }
-        let (device, axis) = (input.device()?, dim as isize);
-        let taps = input.index_select(axis, &self.positions(&device));
-        if self.width == 1 {
-            return Ok(taps);
-        }
-        let shape: Dims = [self.outputs, self.width].into_iter().chain((dim + 1..input.dim()?).map(|_| 1)).collect();
-        let weights = Tensor::from_slice(&self.weights, shape, &device);
-        // Zero times an infinity would be NaN.
-        Ok((taps.unflatten(axis, [self.outputs, self.width]).masked_fill(&weights.eq(0), 0.0) * weights)
-            .sum(axis + 1, false))
+    fn apply(self, input: &Tensor, dim: usize) -> Result<Tensor> {
+        Resampling::new(vec![self], dim, input)?.sums(input)
     }
 }
 
@@ -120,22 +68,6 @@ impl Interpolation {
             places.map(move |place| ((place as usize).min(inputs - 1), weight((place - at).abs())))
         })
     }
-}
-
-/// `body` of each half of `[outer, spatial.., inner]`, if it would visit more elements than a tensor may have. Its
-/// windows are never stored, but they are recorded as a tensor.
-pub(super) fn in_halves(
-    input: &Tensor,
-    visited: usize,
-    body: impl Fn(&Tensor) -> Result<Tensor>,
-) -> Result<Option<Tensor>> {
-    let fits = visited <= MAX_ELEMENTS && input.device()?.gpu().capacity(visited as u64 * 4).is_ok();
-    let dim = if input.size(0)? > 1 { 0 } else { -1 };
-    if fits || input.size(dim)? <= 1 {
-        return Ok(None);
-    }
-    let halves = input.chunk(2, dim)?.iter().map(body).collect::<Result<Vec<_>>>()?;
-    Ok(Some(Tensor::cat(&halves, dim)))
 }
 
 /// `body` of `input` as `[outer, spatial.., inner]`, in the order of its memory, so that the result keeps its layout.
@@ -184,9 +116,9 @@ impl Tensor {
         Self::op("interpolate", || {
             check_output_size(&size)?;
             spatially(self, N, |input, shape| {
-                (0..N).rev().try_fold(input.share(), |result, n| {
-                    mode.taps(shape[n + 2], size[n])?.apply(&result, n + 1)?.narrowed_like(self)
-                })
+                (0..N)
+                    .rev()
+                    .try_fold(input.share(), |result, n| mode.taps(shape[n + 2], size[n])?.apply(&result, n + 1))
             })
         })
     }
@@ -216,7 +148,7 @@ impl Tensor {
         Self::op("adaptive_max_pool", || {
             check_output_size(&size)?;
             spatially(self, N, |input, shape| {
-                input.maxima(&(0..N).map(|n| Taps::adaptive(shape[n + 2], size[n])).collect::<Result<Vec<_>>>()?, 1)
+                input.maxima((0..N).map(|n| Taps::adaptive(shape[n + 2], size[n])).collect::<Result<Vec<_>>>()?)
             })
         })
     }
