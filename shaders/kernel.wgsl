@@ -41,12 +41,11 @@ fn read_{{ name }}_if(i: u32, inside: bool) -> {{ item }} {
     return select({{ item }}(), read_{{ name }}(select(0u, i, inside)), inside);
 }
 {% if array.writable %}
-fn write_{{ name }}(i: u32, exact: {{ item }}) {
-    let value = {{ stored }}({{ ("vec4" if array.vector else "f32") ~ "_to_f16" if array.rounds else "" }}(exact));
+fn write_{{ name }}(i: u32, value: {{ item }}) {
 {% for n in range(array.pages - 1, 0, -1) %}
-    if i >= {{ n }}u * {{ page }} { {{ name }}_{{ n }}[i % {{ page }}] = value; return; }
+    if i >= {{ n }}u * {{ page }} { {{ name }}_{{ n }}[i % {{ page }}] = {{ stored }}(value); return; }
 {% endfor %}
-    {{ name }}_0[i] = value;
+    {{ name }}_0[i] = {{ stored }}(value);
 }
 {% endif %}
 {% endfor %}

@@ -11,7 +11,3 @@ fn f32_to_f16(x: f32) -> f32 {
 }
 
 fn i32_to_f16(x: i32) -> f32 { return f32_to_f16(f32(x)); }
-
-fn vec4_to_f16(x: vec4<f32>) -> vec4<f32> {
-    return vec4(f32_to_f16(x.x), f32_to_f16(x.y), f32_to_f16(x.z), f32_to_f16(x.w));
-}

@@ -1,6 +1,6 @@
 //! Turns each pack of kernels into dispatches, family by family.
 
-use tenure_graph::{Offset, Op};
+use tenure_graph::{DType, Offset, Op};
 
 use crate::domain::{Digit, Role};
 use crate::draft::Draft;
@@ -34,6 +34,8 @@ fn members(program: &Program, draft: &mut Draft, group: &Group) {
                 if let Op::Reduce { fold, .. } = op { draft.term(Term::Fold { fold, source }) } else { source }
             }
         };
+        // Readers in this kernel must see what those in others will.
+        let term = if member.stored && task.dtype == DType::F16 { draft.rounded(term) } else { term };
         draft.define(member.task, term);
         if member.stored {
             store(program, draft, group, member, term);

@@ -1,7 +1,7 @@
 //! Writes formulas down as a kernel's terms, and moves their numbers into parameter words.
 
-use smallvec::SmallVec;
-use tenure_graph::{Offset, Op, Operand, Pointwise};
+use smallvec::{SmallVec, smallvec};
+use tenure_graph::{DType, Offset, Op, Operand, Pointwise};
 
 use crate::domain::{Digit, Domain, Role, Walk};
 use crate::group::Program;
@@ -91,6 +91,15 @@ impl<'a> Draft<'a> {
 
     pub fn term(&mut self, term: Term) -> usize {
         intern(&mut self.section.terms, term)
+    }
+
+    /// `term` as the nearest `f16`.
+    pub fn rounded(&mut self, term: usize) -> usize {
+        let is_half = self.section.dtype(&self.arrays, term) == DType::F16;
+        match self.section.terms[term] {
+            Term::Load { .. } | Term::Gather { .. } | Term::Apply { op: Pointwise::Copy, .. } if is_half => term,
+            _ => self.term(Term::Apply { op: Pointwise::Copy, dtype: DType::F16, arguments: smallvec![term] }),
+        }
     }
 
     /// Makes later reads of `task` use `term`.

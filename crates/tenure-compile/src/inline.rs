@@ -82,6 +82,11 @@ pub(crate) fn formulas(tasks: &[Task], target: &Target) -> Vec<Option<Formula>> 
         }
         inliner.recomputed.push(inliner.recomputed_size(task));
     }
+    for (index, task) in tasks.iter().enumerate().rev() {
+        if inliner.is_spared(task) {
+            inliner.uses[task.operands[0].node] += inliner.uses[index].saturating_sub(1);
+        }
+    }
 
     let mut needed: Vec<_> = tasks.iter().map(|task| task.held).collect();
     let mut formulas: Vec<_> = tasks.iter().map(|_| None).collect();
@@ -220,18 +225,19 @@ impl Inliner<'_> {
         (operands.iter().all(usable) && bindings <= self.target.max_bindings).then_some(operands)
     }
 
+    /// Whether `task` only widens an `f16`, so that its readers do better to load that.
+    fn is_spared(&self, task: &Task) -> bool {
+        let dtypes = || (self.tasks[task.operands[0].node].dtype, task.dtype);
+        task.op == Op::Map(Pointwise::Copy) && !task.held && dtypes() == (DType::F16, DType::F32)
+    }
+
     fn pays(&self, reader: &Task, read: &Operand) -> bool {
         let producer = &self.tasks[read.node];
         let exclusive = !producer.held && self.uses[read.node] == 1;
         match reader.op {
             _ if producer.op == Op::Padded => true,
             op if op.is_opaque() || !self.target.fusion => false,
-            // The narrow original is half the traffic.
-            _ if producer.op == Op::Map(Pointwise::Copy)
-                && (self.tasks[producer.operands[0].node].dtype, producer.dtype) == (DType::F16, DType::F32) =>
-            {
-                true
-            }
+            _ if self.is_spared(producer) => true,
             // A loader runs once for every tile. It takes a cast or a scaling of an input, which nothing else could,
             // but not a rounding to `f16`, which is dear and halves what every tile reads.
             Op::Matmul(_) => {

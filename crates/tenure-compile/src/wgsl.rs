@@ -35,7 +35,6 @@ impl Kernel {
             context! {
                 scalar => scalar(array.dtype),
                 half => array.half,
-                rounds => array.dtype == DType::F16,
                 vector => array.vector,
                 writable => array.writable,
                 pages => array.pages,
@@ -90,7 +89,6 @@ impl Kernel {
         use Pointwise::*;
         let mut libraries = vec!["math/arithmetic.wgsl"];
         libraries.extend(matches!(self.family, Family::Recurrent { .. }).then_some("math/exponential.wgsl"));
-        libraries.extend(self.arrays.iter().any(|array| array.dtype == DType::F16).then_some("math/half.wgsl"));
         for term in self.sections.iter().flat_map(|section| &section.terms) {
             libraries.extend_from_slice(match term {
                 Term::Apply { op: Exp | Expm1 | Log | Log1p | Log2 | Tanh | Sigmoid | Erf | Pow, .. } => {

@@ -31,16 +31,22 @@ pub(crate) fn fragments(adapter: &wgpu::Adapter) -> Option<Fragments> {
     candidates.into_iter().find(usable).filter(|_| adapter.features().contains(FEATURES))
 }
 
-/// Whether cooperative kernels give exactly what the plain ones do. The probes take both tile sizes, both layouts of
-/// each operand and ragged edges, and their small whole numbers leave nothing to round.
+/// Whether cooperative kernels give exactly what the plain ones do. The probes take each tile size, each pair of
+/// layouts and ragged edges, and their small whole numbers leave nothing to round.
 pub(crate) fn agrees(gpu: &Gpu, runner: &mut Runner) -> Result<bool, GpuError> {
     let plain = Target { fragments: None, ..gpu.target.clone() };
     let side = gpu.target.fragments.map_or(0, |fragments| 8 * fragments.size);
-    for ([batch, rows, columns, terms], along_k) in [([128, side - 4, side, 72], true), ([3, 36, 44, 100], false)] {
+    let probes = [
+        ([128, side - 4, side, 72], [true, true]),
+        ([128, side, side / 2 - 4, 40], [true, false]),
+        ([128, side / 2, side - 4, 32], [false, true]),
+        ([3, 36, 44, 100], [false, false]),
+    ];
+    for ([batch, rows, columns, terms], along_k) in probes {
         let (mut graph, mut arguments, mut inputs) = (Graph::default(), Arguments::default(), Vec::new());
         let mut layouts = Vec::new();
         for (operand, free) in [rows, columns].into_iter().enumerate() {
-            let len = batch * free * terms;
+            let (len, along_k) = (batch * free * terms, along_k[operand]);
             let number = |at: usize| f16::from_f32(((at * at / 7 + operand) % 13) as f32 - 6.0).to_bits();
             let buffer = runner.take(gpu, gpu.capacity(2 * len as u64)?)?;
             gpu.queue.write(buffer.raw(), bytemuck::cast_slice(&(0..len).map(number).collect::<Vec<_>>()))?;

@@ -90,6 +90,11 @@ impl Gpu {
         Ok(self.target.capacity(bytes)?)
     }
 
+    /// Puts the uploads so far ahead of whatever a program submits to the queue itself.
+    pub fn submit_uploads(&self) -> Result<(), GpuError> {
+        self.queue.submit_uploads()
+    }
+
     /// Waits until everything submitted so far has run.
     pub fn synchronize(&self) -> Result<(), GpuError> {
         self.queue.drain()

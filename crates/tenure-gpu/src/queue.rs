@@ -155,10 +155,13 @@ impl Queue {
         newest_excess.map_or(Ok(()), |index| self.wait(index))
     }
 
+    pub fn submit_uploads(&self) -> Result<(), GpuError> {
+        let has_uploads = self.uploads.lock().bytes > 0;
+        if has_uploads { self.submit(|_| {}).map(drop) } else { Ok(()) }
+    }
+
     pub fn drain(&self) -> Result<(), GpuError> {
-        if self.uploads.lock().bytes > 0 {
-            self.submit(|_| {})?;
-        }
+        self.submit_uploads()?;
         self.in_flight.lock().clear();
         self.waiting(|| self.poll(PollType::wait_indefinitely()))
     }

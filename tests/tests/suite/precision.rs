@@ -81,11 +81,13 @@ fn an_overflow_skips_the_step_and_halves_the_scale_without_a_wait() -> Result<()
         adam.zero_grad();
         // Without scaling, the smaller factor would round to zero in f16.
         scaler.backward(&(x.linear(&weight, None).sum_all() * factor))?;
+        tenure::optim::clip_grad_value_([&weight], 1.0)?;
         scaler.step(&mut adam)?;
         assert_eq!(device.stats().submits - before, 1);
         Ok((scaler.scale()?, values(&weight)?[0], values(&grad_of(&weight))?[0]))
     };
-    assert_eq!(step(4.0)?, (32768.0, 1.0, f64::INFINITY));
+    let (scale, unmoved, gradient) = step(4.0)?;
+    assert_eq!((scale, unmoved, gradient.is_nan()), (32768.0, 1.0, true));
     let (scale, moved, gradient) = step(2f64.powi(-26))?;
     assert_eq!((scale, gradient), (32768.0, 2f64.powi(-25)));
     // Adam's first step, which shows that its count was skipped too.
@@ -111,5 +113,29 @@ fn f16_products_are_exact_on_whole_numbers_for_every_tile_and_layout() -> Result
     assert!(
         std::env::var_os("TENURE_TEST_COOPERATIVE").is_none() || 2 * stats.cooperative_flops > stats.flops * 9 / 10
     );
+    Ok(())
+}
+
+/// A kernel once used the digits of a value that it stored as `f16`, which later kernels could not find.
+#[test]
+fn every_reader_of_an_f16_value_sees_one_number() -> Result<()> {
+    for (variant, device) in device_variants() {
+        let half = |x: Tensor| x.to_dtype(DType::F16);
+        let x = half(Tensor::from_slice(&[0.1f32, 0.7, 0.3, 100.0], [4], &device));
+        device.flush()?;
+        let y = x.narrow(0, 0, 3) * 0.3;
+        assert_eq!(y.to_dtype(DType::F32).argmax(0, false).item::<i32>()?, 1, "{variant}");
+        let large = &x * 1000.0;
+        assert_eq!([values(&large)?[3], values(&large)?[3]], [f64::INFINITY; 2], "{variant}");
+        assert_close(&x.eq(0.1), &[1.0, 0.0, 0.0, 0.0]);
+
+        let weight = noise(&[9, 9], &device).with_grad();
+        let mut product = half(noise(&[8, 9], &device)).matmul(&half(weight.share()));
+        product.add_(&weight.select(0, 0) * 0.0)?;
+        let peaks = product.to_dtype(DType::F32).amax(1, false).sum_all();
+        peaks.item::<f32>()?;
+        let gradient = tenure::grad(&[&peaks], &[&product], Default::default())?.remove(0);
+        assert_eq!((gradient.dtype()?, gradient.sum_all().item::<f32>()?), (DType::F16, 8.0), "{variant}");
+    }
     Ok(())
 }

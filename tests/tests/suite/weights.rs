@@ -83,7 +83,8 @@ fn initialisers_have_their_stated_spread() -> Result<()> {
     manual_seed(0);
     let device = device();
     let mut weight = Param::new(Tensor::zeros([100, 50, 8], &device));
-    let cases: [(fn(&mut Tensor) -> Result<()>, f64); 5] = [
+    type Initialiser = fn(&mut Tensor) -> Result<()>;
+    let cases: [(Initialiser, f64); 5] = [
         (|w| init::xavier_uniform_(w, 2.0), 2.0 / 600f64.sqrt()),
         (|w| init::xavier_normal_(w, 1.0), 1.0 / 600f64.sqrt()),
         (|w| init::kaiming_uniform_(w, Fan::In, init::RELU_GAIN), 1.0 / 200f64.sqrt()),

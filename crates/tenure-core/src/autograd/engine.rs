@@ -164,7 +164,9 @@ impl Pass {
     fn send(&mut self, edge: &Edge, mut contribution: Contribution) -> Result<()> {
         // Here rather than at the end, so that it is recorded next to the kernel that can take it as an epilogue.
         if let Some(factor) = self.stored_factor.as_ref().filter(|_| edge.node.is_leaf()) {
-            contribution = contribution.fitted(edge.shape(), DType::F32)?.map(|part| part * factor);
+            // An overflow becomes NaN, which no clipping can hide.
+            let unscaled = |part: Tensor| part.isfinite().choose(&part * factor, f64::NAN);
+            contribution = contribution.fitted(edge.shape(), DType::F32)?.map(unscaled);
         }
         let start = || (edge.node.clone(), edge.node.shapes.iter().map(|_| None).collect());
         let (_, sums) = self.waiting.entry(edge.node.id).or_insert_with(start);

@@ -1,5 +1,6 @@
 //! Losses that compare a prediction with a target of the same shape.
 
+use crate::DType;
 use crate::autograd::Uses;
 use crate::{Result, Tensor};
 
@@ -109,6 +110,11 @@ impl Tensor {
     #[track_caller]
     pub fn binary_cross_entropy<'a>(&self, target: &Self, options: impl Into<BinaryCrossEntropy<'a>>) -> Self {
         Self::op("binary_cross_entropy", || {
+            ensure!(
+                self.dtype()? != DType::F16,
+                DType,
+                "f16 probabilities round to 0 and 1, where the gradient overflows; use `binary_cross_entropy_with_logits`"
+            );
             let options = options.into();
             self.check_target(target, false)?;
             ensure!(

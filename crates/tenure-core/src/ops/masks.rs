@@ -9,7 +9,13 @@ use crate::{Result, Tensor, as_op, no_grad};
 
 fn compare(op: Pointwise, a: Source, b: Source) -> Result<Tensor> {
     let _untracked = no_grad();
-    let inputs = promote([a, b], DType::Bool)?;
+    let mut inputs = promote([a, b], DType::Bool)?;
+    // A number stands for the nearest `f16`, as it did when a tensor was made from it.
+    for (input, source) in inputs.iter_mut().zip([a, b]).filter(|(input, _)| input.array.dtype() == DType::F16) {
+        if let Source::Number(number, _) = source {
+            input.array = Array::full(input.array.device(), DType::F16, &[], number)?;
+        }
+    }
     Ok(Tensor::from_array(Array::map(op, DType::Bool, &[&inputs[0].array, &inputs[1].array])?))
 }
 

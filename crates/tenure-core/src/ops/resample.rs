@@ -132,10 +132,11 @@ impl Tensor {
                 if (0..N).all(|n| shape[n + 2].is_multiple_of(size[n])) {
                     let cut =
                         |input: Self, n: usize| input.unflatten(n as isize + 1, [size[n], shape[n + 2] / size[n]]);
-                    return Ok((0..N)
+                    return (0..N)
                         .rev()
                         .fold(input.share(), cut)
-                        .mean((1..=N).map(|n| 2 * n).collect::<Vec<_>>(), false));
+                        .mean((1..=N).map(|n| 2 * n).collect::<Vec<_>>(), false)
+                        .narrowed_like(input);
                 }
                 (0..N).try_fold(input.share(), |result, n| Taps::adaptive(shape[n + 2], size[n])?.apply(&result, n + 1))
             })

@@ -13,8 +13,9 @@ use crate::{Result, Site, as_op};
 
 /// The buffer of a tensor's storage, for reading. Its contents stay as they are, whatever is written to the tensor.
 ///
-/// Element `[i, j]` is word `offset() + i * strides()[0] + j * strides()[1]`; a bool is a word that is 0 or 1. The
-/// buffer may be longer than the storage, and has the usages `STORAGE`, `COPY_SRC` and `COPY_DST`.
+/// Element `[i, j]` is item `offset() + i * strides()[0] + j * strides()[1]` of an array of its dtype. A bool is an
+/// `i32` that is 0 or 1, and on a device without `f16`, an `f16` is an `f32`. The buffer may be longer than the storage,
+/// and has the usages `STORAGE`, `COPY_SRC` and `COPY_DST`.
 pub struct Lease {
     /// Holding the value keeps a write lease from taking the same buffer.
     value: Value,
@@ -36,6 +37,7 @@ impl Lease {
                 value.buffer().expect("a computed copy has a buffer")
             }
         };
+        value.device.gpu().submit_uploads()?;
         buffer.expose();
         Ok(Self { value, buffer, layout })
     }

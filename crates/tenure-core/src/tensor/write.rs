@@ -64,7 +64,9 @@ impl Tensor {
         let old = state.live_edge().cloned();
         if is_grad_enabled() && (old.is_some() || source_edge.is_some()) {
             let history = match view.as_ref().map(|view| view.region.clone()) {
-                None if continues => source_edge,
+                None if continues && source_edge.as_ref().is_none_or(|edge| edge.dtype() == storage.dtype) => {
+                    source_edge
+                }
                 region => Some(Edge::replaced(old, region, source_edge, &layout.shape, storage.dtype)),
             };
             base.set_edge(&mut state, history);

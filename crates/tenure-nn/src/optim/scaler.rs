@@ -1,5 +1,6 @@
 use tenure_core::{Device, Result, Tensor, Update, as_op, no_grad};
 
+use super::optimizer::check_range;
 use super::{Algorithm, Optimizer};
 
 const FIRST_SCALE: f32 = 65536.0;
@@ -48,6 +49,15 @@ impl GradScaler {
     #[track_caller]
     pub fn scale(&self) -> Result<f32> {
         as_op("scale", || self.state.as_ref().map_or(Ok(1.0), |[scale, _]| scale.item()))
+    }
+
+    /// Sets the scale, as when training is resumed.
+    #[track_caller]
+    pub fn set_scale(&mut self, scale: f32) -> Result<()> {
+        as_op("set_scale", || {
+            check_range("scale", scale.into(), SCALES[0]..=SCALES[1])?;
+            self.state.iter_mut().try_for_each(|[own, _]| own.fill_(scale.into()))
+        })
     }
 
     /// Takes the place of `loss.backward()`.
