@@ -8,6 +8,7 @@ pub mod interpreter;
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/aliasing.md")]
 #[doc = include_str!("../../docs/autograd.md")]
+#[doc = include_str!("../../docs/checkpoints.md")]
 #[doc = include_str!("../../docs/models.md")]
 #[doc = include_str!("../../docs/precision.md")]
 #[doc = include_str!("../../docs/sequences.md")]

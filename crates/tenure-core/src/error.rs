@@ -61,6 +61,8 @@ pub enum ErrorKind {
     Shader,
     /// A file cannot be read or written, or does not hold what it should.
     File,
+    /// A dataset failed to give a sample, or panicked.
+    Data,
     /// No suitable adapter was found.
     NoAdapter,
     /// The device has no memory left.
@@ -83,6 +85,17 @@ impl Error {
     /// An error of the op that is running, if any is (see [`as_op`](crate::as_op)).
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Details { kind, message: message.into(), site: Site::running() }))
+    }
+
+    /// The same error, with what it is about before its message.
+    #[must_use]
+    pub fn within(&self, subject: impl fmt::Display) -> Self {
+        Self(Arc::new(Details { message: format!("{subject}: {}", self.0.message), ..*self.0 }))
+    }
+
+    /// What went wrong, without the op and the line.
+    pub fn message(&self) -> &str {
+        &self.0.message
     }
 
     /// Its cause.

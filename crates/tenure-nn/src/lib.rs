@@ -3,18 +3,21 @@
 // Lets `#[derive(Module)]` find `tenure::nn` in this crate too.
 extern crate self as tenure;
 pub mod data;
+mod files;
 #[doc(hidden)]
 pub mod init;
 mod layers;
 mod module;
 pub mod optim;
 mod param;
-mod weights;
+
+pub use files::Checkpoint;
 
 /// Parameters, modules and layers.
 pub mod nn {
     pub use tenure_derive::Module;
 
+    pub use crate::files::{LoadOptions, Unmatched};
     #[doc(inline)]
     pub use crate::init;
     pub use crate::layers::*;

@@ -3,8 +3,8 @@ use std::path::Path;
 
 use tenure_core::{Device, Result, Tensor, as_op};
 
+use crate::files::{LoadOptions, Unmatched, weights};
 use crate::param::{Named, Param};
-use crate::weights;
 
 /// Something that holds parameters. Derive it.
 ///
@@ -50,14 +50,24 @@ pub trait Module {
         as_op("save", || weights::save(&self.state_dict(), path.as_ref()))
     }
 
-    /// Sets the parameters and buffers from a safetensors file. If any name is missing, extra or misshapen, the error
-    /// lists them all and nothing changes.
+    /// Sets the parameters and buffers from a safetensors file, the JSON index of several, or a folder with a
+    /// `model.safetensors` or its index. If any name is missing, extra or misshapen, the error lists them all
+    /// and nothing changes.
     #[track_caller]
     fn load(&mut self, path: impl AsRef<Path>) -> Result<()>
     where
         Self: Sized,
     {
-        as_op("load", || weights::load(&self.state_dict(), path.as_ref()))
+        self.load_with(path, LoadOptions::default()).map(drop)
+    }
+
+    /// Like [`Self::load`], with names changed or left out. It gives those that found no partner.
+    #[track_caller]
+    fn load_with(&mut self, path: impl AsRef<Path>, options: LoadOptions) -> Result<Unmatched>
+    where
+        Self: Sized,
+    {
+        as_op("load", || weights::load(&self.state_dict(), path.as_ref(), options))
     }
 
     /// Removes the gradient of every parameter.

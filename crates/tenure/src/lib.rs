@@ -25,7 +25,7 @@
 //! Start at [`Tensor`], [`Device`], [`nn`] and [`optim`].
 
 pub use tenure_core::*;
-pub use tenure_nn::{data, nn, optim};
+pub use tenure_nn::{Checkpoint, data, nn, optim};
 
 /// What most programs need.
 pub mod prelude {
@@ -37,7 +37,7 @@ pub mod prelude {
     };
     pub use crate::optim::{Adam, AdamW, GradScaler, Schedule, Sgd};
     pub use crate::{
-        AttentionOptions, ConvOptions, DType, Device, PackedSequence, Pool, Reduction, Tensor, autocast, manual_seed,
-        no_grad,
+        AttentionOptions, Checkpoint, ConvOptions, DType, Device, PackedSequence, Pool, Reduction, Tensor, autocast,
+        manual_seed, no_grad,
     };
 }

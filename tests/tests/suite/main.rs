@@ -3,14 +3,17 @@
 mod alias_model;
 mod attention;
 mod autograd;
+mod checkpoints;
 mod convolution;
 mod corpus;
 mod costs;
+mod data;
 mod errors;
 mod kernels;
 mod limits;
 mod ownership;
 mod precision;
+mod printing;
 mod random;
 mod random_graphs;
 mod raw_access;

@@ -116,3 +116,32 @@ fn weights_on_one_storage_load_as_they_were_saved() -> Result<()> {
     assert_eq!(contents(&loaded), contents(&saved));
     Ok(())
 }
+
+#[test]
+fn shards_load_under_new_names_and_in_part() -> Result<()> {
+    #[derive(Module)]
+    struct Shard(Tensor, Tensor);
+    let (device, folder) = (device(), tempfile::tempdir().unwrap());
+    let (saved, index) = (Linear::new(3, 2, &device), folder.path().join("model.safetensors.index.json"));
+    saved.save(folder.path().join("a.safetensors"))?;
+    Shard(noise(&[2, 2], &device), noise(&[7], &device)).save(folder.path().join("b.safetensors"))?;
+    let map = r#"{"metadata": {}, "weight_map": {"weight": "a.safetensors", "0": "b.safetensors"}}"#;
+    std::fs::write(&index, map).unwrap();
+
+    let mut loaded = [Linear::new(3, 2, &device), Linear::new(2, 2, &device)];
+    let rename = |name: &str| Some(if name == "0" { "1.weight".into() } else { format!("0.{name}") });
+    let options = tenure::nn::LoadOptions { rename: Some(&rename), partial: true };
+    assert!(loaded.load_with(folder.path(), tenure::nn::LoadOptions { partial: false, ..options }).is_err());
+    assert!(
+        loaded.load_with(folder.path(), tenure::nn::LoadOptions { rename: None, ..options }).is_err(),
+        "nothing fits"
+    );
+    let unmatched = loaded.load_with(folder.path(), options)?;
+    assert_eq!((unmatched.missing, unmatched.extra), (vec!["1.bias".into()], vec!["0.1".into()]));
+    assert_eq!(contents(&loaded[0]), contents(&saved));
+    assert_alike(&loaded[1].weight, &noise(&[2, 2], &device), "the second shard");
+
+    std::fs::write(&index, map.replace("b.safe", "../b.safe")).unwrap();
+    assert!(loaded.load_with(&index, options).unwrap_err().to_string().contains("not a file beside it"));
+    Ok(())
+}

@@ -28,7 +28,7 @@ pub fn with_default_generator<T>(action: impl FnOnce(&mut Generator) -> T) -> T 
 }
 
 /// A seeded source of random tensors, on any device.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Generator {
     seed: u64,
     draws: u64,
@@ -40,10 +40,10 @@ impl Generator {
         Self { seed, draws: 0 }
     }
 
-    /// The key of the next draw. Neighbouring seeds start far apart.
-    fn next_key(&mut self) -> u64 {
+    /// The key of the next draw, which can also seed something else. Neighbouring seeds start far apart.
+    pub fn next_key(&mut self) -> u64 {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-        self.draws += 1;
+        self.draws = self.draws.wrapping_add(1);
         self.seed.wrapping_mul(GOLDEN_RATIO).wrapping_add(self.draws)
     }
 

@@ -5,6 +5,7 @@ mod cell;
 mod create;
 mod host;
 mod lease;
+mod print;
 mod registry;
 mod report;
 mod storage;

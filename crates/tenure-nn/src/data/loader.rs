@@ -1,11 +1,16 @@
-//! Batches from data that is already on the device.
+//! The loader, and its batches from data that is already on the device.
 
-use tenure_core::{Device, Generator, Result, Tensor, as_op, ensure, with_default_generator};
+use tenure_core::{Device, Result, Tensor, as_op, ensure};
+
+use super::order::Order;
 
 /// A tensor, or a tuple of them, whose first dim counts samples.
 pub trait Samples: Sized {
     /// The number of samples and the device that they are on.
     fn count(&self) -> Result<(usize, Device)>;
+
+    /// Other handles on the same tensors.
+    fn share(&self) -> Self;
 
     /// The samples that the vector `index` names.
     fn take(&self, index: &Tensor) -> Result<Self>;
@@ -14,6 +19,10 @@ pub trait Samples: Sized {
 impl Samples for Tensor {
     fn count(&self) -> Result<(usize, Device)> {
         Ok((self.size(0)?, self.device()?))
+    }
+
+    fn share(&self) -> Self {
+        Tensor::share(self)
     }
 
     fn take(&self, index: &Tensor) -> Result<Self> {
@@ -33,6 +42,10 @@ macro_rules! tuple_samples {
                 Ok(parts[0].clone())
             }
 
+            fn share(&self) -> Self {
+                ($(self.$field.share(),)*)
+            }
+
             fn take(&self, index: &Tensor) -> Result<Self> {
                 Ok(($(self.$field.take(index)?,)*))
             }
@@ -42,66 +55,76 @@ macro_rules! tuple_samples {
 
 tuple_samples!((A 0, B 1) (A 0, B 1, C 2));
 
-/// Cuts samples into batches, in a new random order each epoch. Only the order travels from the host.
+/// Cuts samples into batches, in a new random order each epoch.
+///
+/// [`Self::new`] takes tensors that are on the device already, so that only the order travels from the host.
+/// [`Self::from_dataset`] reads samples on worker threads. Either is seeded from the thread's default generator.
+///
+/// ```
+/// # use tenure_core::{Device, Tensor};
+/// # use tenure_nn::data::Loader;
+/// let mut loader = Loader::new(Tensor::zeros([10, 3], &Device::best()?), 4)?;
+/// while loader.epochs_done() < 2 {
+///     for batch in loader.epoch() {
+///         assert!(batch?.size(0)? <= 4);
+///     }
+/// }
+/// # Ok::<(), tenure_core::Error>(())
+/// ```
 pub struct Loader<S> {
-    samples: S,
-    count: usize,
-    device: Device,
-    batch_size: usize,
-    drop_last: bool,
-    shuffler: Option<Generator>,
+    pub(super) source: S,
+    pub(crate) order: Order,
 }
 
-impl<S: Samples> Loader<S> {
-    /// A shuffling loader, seeded from the thread's default generator. Its last batch may be short.
-    #[track_caller]
-    pub fn new(samples: S, batch_size: usize) -> Result<Self> {
-        as_op("Loader::new", || {
-            ensure!(batch_size > 0, Argument, "a batch must have at least one sample");
-            let (count, device) = samples.count()?;
-            Ok(Self {
-                samples,
-                count,
-                device,
-                batch_size,
-                drop_last: false,
-                shuffler: Some(with_default_generator(Generator::fork)),
-            })
-        })
-    }
-
+impl<S> Loader<S> {
     /// This loader with orders that depend on `seed` alone.
     #[must_use]
-    pub fn seeded(self, seed: u64) -> Self {
-        Self { shuffler: Some(Generator::new(seed)), ..self }
+    pub fn seeded(mut self, seed: u64) -> Self {
+        self.order.seed = seed;
+        self
     }
 
     /// This loader without shuffling.
     #[must_use]
-    pub fn in_order(self) -> Self {
-        Self { shuffler: None, ..self }
+    pub fn in_order(mut self) -> Self {
+        self.order.batching.shuffle = false;
+        self
     }
 
     /// This loader without a short last batch.
     #[must_use]
-    pub fn drop_last(self) -> Self {
-        Self { drop_last: true, ..self }
+    pub fn drop_last(mut self) -> Self {
+        self.order.batching.drop_last = true;
+        self
     }
 
     /// The number of batches in an epoch.
     pub fn batches(&self) -> usize {
-        if self.drop_last { self.count / self.batch_size } else { self.count.div_ceil(self.batch_size) }
+        self.order.batching.batches()
+    }
+
+    /// The epochs whose last batch has been handed out, or that were left for another.
+    pub fn epochs_done(&self) -> u64 {
+        self.order.epochs_done()
+    }
+}
+
+impl<S: Samples> Loader<S> {
+    /// A shuffling loader of tensors. Its last batch may be short.
+    #[track_caller]
+    pub fn new(samples: S, batch_size: usize) -> Result<Self> {
+        as_op("Loader::new", || Ok(Self { order: Order::new(samples.count()?.0, batch_size)?, source: samples }))
     }
 
     /// The batches of the next epoch. Each is a copy, so a write to it leaves the data alone.
-    pub fn epoch(&mut self) -> impl ExactSizeIterator<Item = Result<S>> {
-        let order = match &mut self.shuffler {
-            Some(shuffler) => shuffler.randperm(self.count, &self.device),
-            None => Tensor::arange(self.count, &self.device),
-        };
-        (0..self.batches()).map(move |batch| {
-            let start = batch * self.batch_size;
-            self.samples.take(&order.narrow(0, start as isize, self.batch_size.min(self.count - start)))
+    pub fn epoch(&mut self) -> impl ExactSizeIterator<Item = Result<S>> + use<S> {
+        let (epoch, samples) = (self.order.begin(), self.source.share());
+        let (batching, order) = (epoch.batching, epoch.samples());
+        let order =
+            samples.count().map_or_else(Tensor::from, |(_, device)| Tensor::from_slice(&order, [order.len()], &device));
+        epoch.map(move |batch| {
+            let places = batching.places(batch);
+            samples.take(&order.narrow(0, places.start as isize, places.len()))
         })
     }
 }

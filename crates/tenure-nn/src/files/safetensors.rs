@@ -1,24 +1,24 @@
-//! Tensors by name, to and from safetensors files.
+//! Reads and writes one safetensors file, a tensor at a time.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use half::{bf16, f16};
 use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, View};
-use tenure_core::{DType, Error, ErrorKind, Result, Tensor, Update, ensure};
+use tenure_core::{DType, Error, ErrorKind, Result, Tensor, ensure};
 
 use crate::nn::Named;
 
 /// The longest header that the format's own reader takes.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-fn file_error(action: &str, path: &Path, cause: impl Display) -> Error {
+pub(super) fn file_error(action: &str, path: &Path, cause: impl Display) -> Error {
     Error::new(ErrorKind::File, format!("cannot {action} {}: {cause}", path.display()))
 }
 
@@ -62,7 +62,7 @@ impl View for Outgoing<'_> {
 }
 
 /// Replaces the file only once all of the new one is on the disk.
-pub(crate) fn save(tensors: &[Named], path: &Path) -> Result<()> {
+pub(crate) fn save(tensors: &[Named], mut metadata: HashMap<String, String>, path: &Path) -> Result<()> {
     let (failure, mut outgoing, mut devices) = (RefCell::new(None), BTreeMap::new(), Vec::new());
     for Named { name, tensor } in tensors {
         let dtype = match tensor.dtype()? {
@@ -83,8 +83,9 @@ pub(crate) fn save(tensors: &[Named], path: &Path) -> Result<()> {
     let failed = |cause: &dyn Display| file_error("write", path, cause);
     let target = path.canonicalize().unwrap_or(path.into());
     let folder = tempfile::tempdir_in(target.parent().unwrap_or(&target)).map_err(|error| failed(&error))?;
-    let (draft, format) = (folder.path().join("weights"), HashMap::from([("format".into(), "pt".into())]));
-    safetensors::serialize_to_file(outgoing, Some(format), &draft).map_err(|error| failed(&error))?;
+    let draft = folder.path().join("weights");
+    metadata.insert("format".into(), "pt".into());
+    safetensors::serialize_to_file(outgoing, Some(metadata), &draft).map_err(|error| failed(&error))?;
     failure.take().map_or(Ok(()), Err)?;
     let synced = File::options().write(true).open(&draft).and_then(|file| {
         target.metadata().map_or(Ok(()), |old| file.set_permissions(old.permissions())).and_then(|()| file.sync_all())
@@ -93,17 +94,17 @@ pub(crate) fn save(tensors: &[Named], path: &Path) -> Result<()> {
 }
 
 /// A file whose header has been read and checked.
-struct Incoming<'a> {
-    path: &'a Path,
+pub(super) struct Incoming {
+    path: PathBuf,
     file: File,
-    header: Metadata,
+    pub header: Metadata,
     data_start: u64,
 }
 
-impl<'a> Incoming<'a> {
-    fn open(path: &'a Path) -> Result<Self> {
+impl Incoming {
+    pub fn open(path: PathBuf) -> Result<Self> {
         let read = || -> Result<_, Box<dyn std::error::Error>> {
-            let (mut file, mut length) = (File::open(path)?, [0; 8]);
+            let (mut file, mut length) = (File::open(&path)?, [0; 8]);
             let size = file.metadata()?.len();
             let header_bytes =
                 if size < 8 { u64::MAX } else { file.read_exact(&mut length).map(|()| u64::from_le_bytes(length))? };
@@ -118,19 +119,19 @@ impl<'a> Incoming<'a> {
             if size - data_start != named {
                 return Err(format!("its header names {named} bytes of data, but it has {}", size - data_start).into());
             }
-            Ok(Self { path, file, header, data_start })
+            Ok(Self { path: path.clone(), file, header, data_start })
         };
-        read().map_err(|cause| file_error("read", path, cause))
+        read().map_err(|cause| file_error("read", &path, cause))
     }
 
     /// The tensor `name`, on the device of `like`.
-    fn tensor(&self, name: &str, info: &TensorInfo, like: &Tensor) -> Result<Tensor> {
+    pub fn tensor(&self, name: &str, info: &TensorInfo, like: &Tensor) -> Result<Tensor> {
         fn decode<const N: usize, T>(bytes: &[u8], convert: impl Fn([u8; N]) -> T) -> Vec<T> {
             bytes.as_chunks().0.iter().copied().map(convert).collect()
         }
         let (mut file, mut bytes) = (&self.file, vec![0; info.data_offsets.1 - info.data_offsets.0]);
         let sought = file.seek(SeekFrom::Start(self.data_start + info.data_offsets.0 as u64));
-        sought.and_then(|_| file.read_exact(&mut bytes)).map_err(|error| file_error("read", self.path, error))?;
+        sought.and_then(|_| file.read_exact(&mut bytes)).map_err(|error| file_error("read", &self.path, error))?;
         let (shape, device) = (&info.shape, &like.device()?);
         let floats = match info.dtype {
             Dtype::BOOL => return Ok(Tensor::from_vec(decode(&bytes, |[byte]| byte != 0), shape, device)),
@@ -139,7 +140,7 @@ impl<'a> Incoming<'a> {
                 let ints: Result<_, _> =
                     decode(&bytes, |int| i32::try_from(i64::from_le_bytes(int))).into_iter().collect();
                 let ints =
-                    ints.map_err(|_| file_error("load", self.path, format!("a number in {name:?} does not fit i32")))?;
+                    ints.map_err(|_| file_error("load", &self.path, format!("a number in {name:?} does not fit i32")))?;
                 return Ok(Tensor::from_vec(ints, shape, device));
             }
             Dtype::F16 => decode(&bytes, |half| f16::from_le_bytes(half).to_f32()),
@@ -151,41 +152,11 @@ impl<'a> Incoming<'a> {
     }
 }
 
-fn can_hold(dtype: DType, stored: Dtype) -> bool {
+pub(super) fn can_hold(dtype: DType, stored: Dtype) -> bool {
     match stored {
         Dtype::BOOL => dtype == DType::Bool,
         Dtype::I32 | Dtype::I64 => dtype == DType::I32,
         Dtype::F16 | Dtype::BF16 | Dtype::F32 | Dtype::F64 => dtype.is_float(),
         _ => false,
     }
-}
-
-/// Writes the file's values to `tensors`, all or none. A tensor with several names needs just one of them, and of
-/// several the last wins, as in PyTorch.
-pub(crate) fn load(tensors: &[Named], path: &Path) -> Result<()> {
-    let incoming = Incoming::open(path)?;
-    let mut unused: BTreeMap<_, _> = incoming.header.tensors().into_iter().collect();
-    let (mut found, mut covered, mut problems) = (Vec::new(), HashSet::new(), Vec::new());
-    for named @ Named { name, tensor } in tensors {
-        let Some(info) = unused.remove(name) else { continue };
-        let (shape, dtype) = (tensor.shape()?, tensor.dtype()?);
-        if info.shape != shape || !can_hold(dtype, info.dtype) {
-            problems
-                .push(format!("{name:?} is {:?} of {}, but should be {shape:?} of {dtype}", info.shape, info.dtype));
-        }
-        covered.insert(tensor.id()?);
-        found.push((named, info));
-    }
-    for Named { name, tensor } in tensors {
-        problems.extend((!covered.contains(&tensor.id()?)).then(|| format!("{name:?} is missing")));
-    }
-    problems.extend(unused.keys().map(|name| format!("{name:?} is not in the module")));
-    if !problems.is_empty() {
-        return Err(file_error("load", path, format!("it does not fit the module:\n  {}", problems.join("\n  "))));
-    }
-    let mut update = Update::replacing();
-    for (Named { name, tensor }, info) in found {
-        update.set(tensor, incoming.tensor(name, info, tensor)?.to_dtype(tensor.dtype()?))?;
-    }
-    update.record()
 }

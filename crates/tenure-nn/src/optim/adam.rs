@@ -38,6 +38,7 @@ pub struct Shared {
 }
 
 impl<const DECOUPLED: bool> Algorithm for AdamOptions<DECOUPLED> {
+    const NAME: &'static str = if DECOUPLED { "adamw" } else { "adam" };
     type Shared = Shared;
 
     fn check(&self) -> Result<()> {

@@ -61,6 +61,7 @@ fn check_not_negative(settings: [(&str, f64); 4]) -> Result<()> {
 }
 
 impl Algorithm for RmsPropOptions {
+    const NAME: &'static str = "rmsprop";
     type Shared = Shared;
 
     fn check(&self) -> Result<()> {
@@ -104,6 +105,7 @@ impl Algorithm for RmsPropOptions {
 }
 
 impl Algorithm for AdagradOptions {
+    const NAME: &'static str = "adagrad";
     type Shared = Shared;
 
     fn check(&self) -> Result<()> {

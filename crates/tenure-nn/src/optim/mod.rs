@@ -4,6 +4,7 @@ mod adam;
 mod adaptive;
 mod clip;
 mod optimizer;
+mod resume;
 mod scaler;
 mod schedule;
 mod sgd;

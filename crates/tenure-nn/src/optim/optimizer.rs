@@ -10,6 +10,9 @@ use crate::nn::Named;
 
 /// The settings and formula of an optimizer.
 pub trait Algorithm: Default {
+    /// What a checkpoint calls it, so that no other formula takes over its state.
+    const NAME: &'static str;
+
     /// The numbers that a step works out once for all its parameters.
     type Shared;
 
@@ -71,30 +74,30 @@ pub(super) fn check_range(name: &str, value: f64, range: impl RangeBounds<f64> +
     Ok(())
 }
 
-struct Slot {
-    parameter: Named,
-    group: usize,
+pub(super) struct Slot {
+    pub(super) parameter: Named,
+    pub(super) group: usize,
     /// Whether no step has been taken since it was added.
-    is_new: bool,
+    pub(super) is_new: bool,
     /// Made at the parameter's first step.
-    state: Vec<Tensor>,
+    pub(super) state: Vec<Tensor>,
     /// The steps that it has taken. The count lives on the device, which may skip a step, and parameters that have
     /// always stepped together share it.
-    steps: Option<Tensor>,
+    pub(super) steps: Option<Tensor>,
 }
 
-struct Group<A> {
-    algorithm: A,
+pub(super) struct Group<A> {
+    pub(super) algorithm: A,
     /// Before the schedule's factor.
-    lr: f64,
+    pub(super) lr: f64,
 }
 
 /// Updates parameters from their gradients. See [`Sgd`](super::Sgd), [`Adam`](super::Adam) and the other aliases.
 pub struct Optimizer<A> {
-    groups: Vec<Group<A>>,
-    slots: Vec<Slot>,
+    pub(super) groups: Vec<Group<A>>,
+    pub(super) slots: Vec<Slot>,
     schedule: Schedule,
-    steps_taken: u64,
+    pub(super) steps_taken: u64,
     allows_unused: bool,
 }
 
@@ -250,7 +253,7 @@ impl<A: Algorithm> Optimizer<A> {
             }
             update.commit()?;
             self.slots.iter_mut().for_each(|slot| slot.is_new = false);
-            self.steps_taken += 1;
+            self.steps_taken = self.steps_taken.saturating_add(1);
             Ok(())
         })
     }

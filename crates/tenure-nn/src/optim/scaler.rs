@@ -2,6 +2,8 @@ use tenure_core::{Device, Result, Tensor, Update, as_op, no_grad};
 
 use super::optimizer::check_range;
 use super::{Algorithm, Optimizer};
+use crate::files::{Resumable, Resumption};
+use crate::nn::Named;
 
 const FIRST_SCALE: f32 = 65536.0;
 /// Steps without an overflow after which the scale doubles.
@@ -89,5 +91,24 @@ impl GradScaler {
             drop((suspects, overflowed, run));
             optimizer.step_with(update)
         })
+    }
+}
+
+/// The scale and the good steps, or nothing if scaling is off. A run may be resumed with scaling on or off either way.
+impl Resumable for GradScaler {
+    type Facts = Option<(f32, i32)>;
+
+    fn state(&self) -> Result<(Self::Facts, Vec<Named>)> {
+        let read = |[scale, good_steps]: &[Tensor; 2]| Ok((scale.item()?, good_steps.item()?));
+        self.state.as_ref().map(read).transpose().map(|facts| (facts, Vec::new()))
+    }
+
+    fn prepare(&mut self, facts: Self::Facts) -> Result<Resumption<'_>> {
+        let (scale, good_steps) = facts.unwrap_or((FIRST_SCALE, 0));
+        check_range("scale", scale.into(), SCALES[0]..=SCALES[1])?;
+        check_range("good steps", good_steps.into(), 0.0..GROWTH_INTERVAL.into())?;
+        let device = self.state.as_ref().map(|[scale, _]| scale.device()).transpose()?;
+        let state = device.map(|device| [Tensor::scalar(scale, &device) + 0, Tensor::scalar(good_steps, &device) + 0]);
+        Ok(Resumption { tensors: Vec::new(), finish: Box::new(|| self.state = state) })
     }
 }

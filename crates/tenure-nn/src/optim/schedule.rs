@@ -51,7 +51,7 @@ impl Schedule {
 
     /// The factor for the step that follows `done` others.
     pub fn factor(&self, done: u64) -> f64 {
-        let Some(since) = done.checked_sub(self.warm_up) else { return (done + 1) as f64 / self.warm_up as f64 };
+        let Some(since) = done.checked_sub(self.warm_up) else { return (done as f64 + 1.0) / self.warm_up as f64 };
         let progress = |end: u64| (since as f64 / end.saturating_sub(self.warm_up) as f64).min(1.0);
         match self.decay {
             Decay::None => 1.0,

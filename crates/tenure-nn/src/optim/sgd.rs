@@ -28,6 +28,7 @@ pub struct Shared {
 }
 
 impl Algorithm for SgdOptions {
+    const NAME: &'static str = "sgd";
     type Shared = Shared;
 
     fn check(&self) -> Result<()> {

@@ -1,0 +1,135 @@
+//! Batches that worker threads read, collate and upload while the loop trains.
+
+use std::num::NonZeroUsize;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
+
+use tenure_core::{Device, Error, ErrorKind, Result, as_op};
+
+use super::order::{Order, mix};
+use super::{Collate, Loader};
+
+/// Batches that each worker may have ready, besides the one that it is making.
+const PREFETCH: usize = 1;
+
+/// Why a sample could not be made. `?` converts any error to this.
+pub type SampleError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Samples on the host, by number. A `Vec` of samples is one.
+///
+/// ```
+/// # use tenure_core::Device;
+/// # use tenure_nn::data::*;
+/// struct Counting;
+///
+/// impl Dataset for Counting {
+///     type Sample = (Sequence<i32>, f32);
+///
+///     fn len(&self) -> usize {
+///         10
+///     }
+///
+///     fn sample(&self, index: usize, _seed: u64) -> Result<Self::Sample, SampleError> {
+///         Ok((Sequence((0..=index as i32).collect()), index as f32))
+///     }
+/// }
+///
+/// let mut loader = Loader::from_dataset(Counting, 4, &Device::best()?)?.in_order();
+/// let (sequences, _targets) = loader.epoch().next().unwrap()?;
+/// assert_eq!(sequences.lengths(), [1, 2, 3, 4]);
+/// # Ok::<(), tenure_core::Error>(())
+/// ```
+#[allow(clippy::len_without_is_empty, reason = "nothing asks")]
+pub trait Dataset: Send + Sync + 'static {
+    /// One sample.
+    type Sample: Collate;
+
+    /// The number of samples.
+    fn len(&self) -> usize;
+
+    /// One sample. Draw any augmentation from `seed`, which depends only on the loader's seed, the epoch and `index`.
+    fn sample(&self, index: usize, seed: u64) -> Result<Self::Sample, SampleError>;
+}
+
+impl<T: Collate + Clone + Send + Sync + 'static> Dataset for Vec<T> {
+    type Sample = T;
+
+    fn len(&self) -> usize {
+        Vec::len(self)
+    }
+
+    fn sample(&self, index: usize, _: u64) -> Result<T, SampleError> {
+        Ok(self.get(index).ok_or("there is no such sample")?.clone())
+    }
+}
+
+/// What a [`Loader`] of a [`Dataset`] holds.
+pub struct Workers<D> {
+    dataset: Arc<D>,
+    device: Device,
+    threads: usize,
+}
+
+/// `work`, with its error or panic as an error about `what`.
+fn guarded<T>(what: impl Fn() -> String, work: impl FnOnce() -> Result<T, SampleError>) -> Result<T> {
+    let cause = match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(result)) => return Ok(result),
+        Ok(Err(error)) => {
+            let chain = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source());
+            chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+        }
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            format!("it panicked: {}", text.unwrap_or("with no message"))
+        }
+    };
+    Err(Error::new(ErrorKind::Data, format!("cannot load {}: {cause}", what())))
+}
+
+impl<D: Dataset> Loader<Workers<D>> {
+    /// A shuffling loader with a worker for each core, up to four. Its last batch may be short.
+    #[track_caller]
+    pub fn from_dataset(dataset: D, batch_size: usize, device: &Device) -> Result<Self> {
+        let order = as_op("Loader::from_dataset", || Order::new(dataset.len(), batch_size))?;
+        let threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(4);
+        Ok(Self { source: Workers { dataset: Arc::new(dataset), device: device.clone(), threads }, order })
+    }
+
+    /// This loader with another number of workers, at least one. The batches are the same for any number.
+    #[must_use]
+    pub fn workers(mut self, threads: usize) -> Self {
+        self.source.threads = threads.max(1);
+        self
+    }
+
+    /// The batches of the next epoch. A sample's error or panic is the error of its batch, and later batches still come.
+    /// The workers end when this is dropped.
+    pub fn epoch(&mut self) -> impl ExactSizeIterator<Item = Result<<D::Sample as Collate>::Batch>> + use<D> {
+        let epoch = self.order.begin();
+        let (samples, batching, seed) = (Arc::new(epoch.samples()), epoch.batching, !epoch.seed);
+        let (first, threads) = (epoch.batches.start, self.source.threads.min(epoch.batches.len()));
+        let start = |worker: usize| {
+            let (dataset, device, samples) = (self.source.dataset.clone(), self.source.device.clone(), samples.clone());
+            let ((sender, receiver), mut batches) =
+                (sync_channel(PREFETCH), epoch.batches.clone().skip(worker).step_by(threads));
+            let make = move |batch: usize| {
+                let indices = &samples[batching.places(batch)];
+                let get = |&index: &i32| {
+                    guarded(|| format!("sample {index}"), || dataset.sample(index as usize, mix(seed, index as u64)))
+                };
+                let read = indices.iter().map(get).collect::<Result<Vec<_>>>()?;
+                guarded(|| format!("the batch of samples {indices:?}"), || Ok(D::Sample::collate(read, &device)?))
+            };
+            let work = move || batches.try_for_each(|batch| sender.send(make(batch)).map_err(drop));
+            // If the thread cannot start, its sender is dropped, and each of its batches says so.
+            drop(std::thread::Builder::new().name("tenure-loader".into()).spawn(work));
+            receiver
+        };
+        let receivers: Vec<_> = (0..threads).map(start).collect();
+        epoch.map(move |batch| {
+            let received = receivers[(batch - first) % threads].recv();
+            received.unwrap_or_else(|_| Err(Error::new(ErrorKind::Data, "a worker thread could not be started")))
+        })
+    }
+}

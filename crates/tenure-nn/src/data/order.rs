@@ -1,0 +1,143 @@
+//! Which samples go in which batch, and how far a loader has come.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+use tenure_core::{Result, ensure, with_default_generator};
+
+use crate::files::{Resumable, Resumption};
+use crate::nn::Named;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Batching {
+    pub samples: usize,
+    pub batch_size: usize,
+    pub drop_last: bool,
+    pub shuffle: bool,
+}
+
+impl Batching {
+    pub fn batches(&self) -> usize {
+        if self.drop_last { self.samples / self.batch_size } else { self.samples.div_ceil(self.batch_size) }
+    }
+
+    /// The places in an epoch's order that make up one batch.
+    pub fn places(&self, batch: usize) -> Range<usize> {
+        let start = batch * self.batch_size;
+        start..start + self.batch_size.min(self.samples - start)
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Position {
+    epoch: u64,
+    /// The batches of that epoch that have been handed out.
+    batch: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Facts {
+    batching: Batching,
+    seed: u64,
+    position: Position,
+}
+
+pub(crate) struct Order {
+    pub batching: Batching,
+    pub seed: u64,
+    /// Shared with the latest epoch's iterator, so that a checkpoint can borrow the loader within the loop.
+    position: Arc<Mutex<Position>>,
+    /// The latest epoch to be begun. After a load there is none, so the next goes on from the position.
+    begun: Option<u64>,
+}
+
+/// The rest of one epoch.
+pub(super) struct Epoch {
+    pub batching: Batching,
+    pub seed: u64,
+    pub batches: Range<usize>,
+    position: Arc<Mutex<Position>>,
+}
+
+/// One step of SplitMix64, from which neighbouring numbers come out unrelated. It is written here because a
+/// checkpoint must give the same order in every release.
+pub(super) fn mix(seed: u64, number: u64) -> u64 {
+    let x = seed.wrapping_add(number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ x >> 31
+}
+
+impl Order {
+    pub fn new(samples: usize, batch_size: usize) -> Result<Self> {
+        ensure!(batch_size > 0, Argument, "a batch must have at least one sample");
+        ensure!(samples <= i32::MAX as usize, Limit, "{samples} samples are past the limit of {}", i32::MAX);
+        let batching = Batching { samples, batch_size, drop_last: false, shuffle: true };
+        Ok(Self {
+            batching,
+            seed: with_default_generator(|generator| generator.next_key()),
+            position: Arc::default(),
+            begun: None,
+        })
+    }
+
+    fn position(&self) -> Position {
+        *self.position.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn epochs_done(&self) -> u64 {
+        self.position().epoch
+    }
+
+    pub(super) fn begin(&mut self) -> Epoch {
+        let mut position = self.position();
+        if self.begun == Some(position.epoch) {
+            position = Position { epoch: position.epoch.saturating_add(1), batch: 0 };
+        }
+        let (seed, batches) = (mix(self.seed, position.epoch), position.batch..self.batching.batches());
+        self.begun = Some(position.epoch);
+        // With no batches, an epoch is over at once.
+        position.epoch = position.epoch.saturating_add(batches.is_empty().into());
+        self.position = Arc::new(Mutex::new(position));
+        Epoch { batching: self.batching, seed, batches, position: self.position.clone() }
+    }
+}
+
+impl Epoch {
+    /// The samples in the order of this epoch.
+    pub fn samples(&self) -> Vec<i32> {
+        let mut order: Vec<_> = (0..self.batching.samples as i32).collect();
+        for last in (1..order.len()).rev().filter(|_| self.batching.shuffle) {
+            order.swap(last, (mix(self.seed, last as u64) % (last as u64 + 1)) as usize);
+        }
+        order
+    }
+
+    /// `make` of each batch that is left, which then counts as handed out.
+    pub fn map<T>(self, mut make: impl FnMut(usize) -> T) -> impl ExactSizeIterator<Item = T> {
+        let end = self.batches.end;
+        self.batches.map(move |batch| {
+            let mut position = self.position.lock().unwrap_or_else(PoisonError::into_inner);
+            position.batch = (batch + 1) % end;
+            position.epoch = position.epoch.saturating_add((batch + 1 == end).into());
+            drop(position);
+            make(batch)
+        })
+    }
+}
+
+impl Resumable for Order {
+    type Facts = Facts;
+
+    fn state(&self) -> Result<(Facts, Vec<Named>)> {
+        Ok((Facts { batching: self.batching, seed: self.seed, position: self.position() }, Vec::new()))
+    }
+
+    fn prepare(&mut self, Facts { batching, seed, position }: Facts) -> Result<Resumption<'_>> {
+        ensure!(batching == self.batching, Argument, "it was saved with {batching:?}, not {:?}", self.batching);
+        ensure!(position.batch < batching.batches().max(1), Argument, "its position is past the end of an epoch");
+        let finish = move || *self = Self { batching, seed, position: Arc::new(Mutex::new(position)), begun: None };
+        Ok(Resumption { tensors: Vec::new(), finish: Box::new(finish) })
+    }
+}
