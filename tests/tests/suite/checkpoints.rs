@@ -122,3 +122,23 @@ fn a_file_that_does_not_fit_is_refused_by_name_and_changes_nothing() -> Result<(
     assert!(Checkpoint::new().value("best", &mut f64::INFINITY.clone()).save(path).is_err());
     Ok(())
 }
+
+#[test]
+fn a_loader_resumes_within_an_epoch_until_its_iterator_is_dropped() -> Result<()> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut run = Run::new(0, &device())?;
+    let left_after_loading = |run: &mut Run| {
+        run.checkpoint().load(file.path()).map(|()| (run.loader.epochs_done(), run.loader.epoch().len()))
+    };
+    let mut epoch = run.loader.epoch();
+    assert_eq!(epoch.by_ref().count(), 3);
+    run.checkpoint().save(file.path())?;
+    assert_eq!(left_after_loading(&mut run)?, (0, 0), "what follows the loop is still to run");
+
+    assert_eq!(run.loader.epoch().take(1).count(), 1);
+    run.checkpoint().save(file.path())?;
+    let mut stale = run.loader.epoch();
+    assert_eq!(left_after_loading(&mut run)?, (2, 3));
+    assert!(stale.next().unwrap().is_err());
+    Ok(())
+}

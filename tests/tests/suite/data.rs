@@ -75,9 +75,7 @@ fn workers_read_only_a_little_ahead_and_end_with_the_epoch() -> Result<()> {
     let mut loader = Loader::from_dataset(dataset, 2, &device())?.workers(2);
     drop(loader.epoch().next().unwrap()?);
     drop(loader);
-    while Arc::strong_count(&reads) > 1 {
-        std::thread::yield_now();
-    }
+    assert_eq!(Arc::strong_count(&reads), 1);
     assert!(reads.load(Relaxed) <= 10, "{reads:?}");
     Ok(())
 }

@@ -3,9 +3,11 @@
 use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::sync_channel;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::JoinHandle;
 
-use tenure_core::{Device, Error, ErrorKind, Result, as_op};
+use tenure_core::{Device, Error, ErrorKind, Result, as_op, ensure};
 
 use super::order::{Order, mix};
 use super::{Collate, Loader};
@@ -71,6 +73,29 @@ pub struct Workers<D> {
     threads: usize,
 }
 
+/// The workers of one epoch. None outlives it, or it might still be uploading while the process ends.
+struct Crew<T> {
+    batches: Vec<Receiver<Result<T>>>,
+    threads: Vec<JoinHandle<()>>,
+    is_dismissed: Arc<AtomicBool>,
+}
+
+impl<T> Crew<T> {
+    /// The workers take the batches in turn.
+    fn receive(&self, turn: usize) -> Result<T> {
+        let received = self.batches[turn % self.batches.len()].recv();
+        received.unwrap_or_else(|_| Err(Error::new(ErrorKind::Data, "a worker thread could not be started")))
+    }
+}
+
+impl<T> Drop for Crew<T> {
+    fn drop(&mut self) {
+        self.is_dismissed.store(true, Relaxed);
+        self.batches.clear();
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
 /// `work`, with its error or panic as an error about `what`.
 fn guarded<T>(what: impl Fn() -> String, work: impl FnOnce() -> Result<T, SampleError>) -> Result<T> {
     let cause = match catch_unwind(AssertUnwindSafe(work)) {
@@ -104,32 +129,31 @@ impl<D: Dataset> Loader<Workers<D>> {
     }
 
     /// The batches of the next epoch. A sample's error or panic is the error of its batch, and later batches still come.
-    /// The workers end when this is dropped.
+    /// Dropping this waits for each worker to finish the sample that it is on.
     pub fn epoch(&mut self) -> impl ExactSizeIterator<Item = Result<<D::Sample as Collate>::Batch>> + use<D> {
         let epoch = self.order.begin();
         let (samples, batching, seed) = (Arc::new(epoch.samples()), epoch.batching, !epoch.seed);
         let (first, threads) = (epoch.batches.start, self.source.threads.min(epoch.batches.len()));
-        let start = |worker: usize| {
-            let (dataset, device, samples) = (self.source.dataset.clone(), self.source.device.clone(), samples.clone());
-            let ((sender, receiver), mut batches) =
-                (sync_channel(PREFETCH), epoch.batches.clone().skip(worker).step_by(threads));
+        let mut crew = Crew { batches: Vec::new(), threads: Vec::new(), is_dismissed: Arc::default() };
+        for worker in 0..threads {
+            let (dataset, device) = (self.source.dataset.clone(), self.source.device.clone());
+            let (samples, is_dismissed) = (samples.clone(), crew.is_dismissed.clone());
             let make = move |batch: usize| {
                 let indices = &samples[batching.places(batch)];
                 let get = |&index: &i32| {
+                    ensure!(!is_dismissed.load(Relaxed), Data, "the epoch is over");
                     guarded(|| format!("sample {index}"), || dataset.sample(index as usize, mix(seed, index as u64)))
                 };
                 let read = indices.iter().map(get).collect::<Result<Vec<_>>>()?;
                 guarded(|| format!("the batch of samples {indices:?}"), || Ok(D::Sample::collate(read, &device)?))
             };
-            let work = move || batches.try_for_each(|batch| sender.send(make(batch)).map_err(drop));
+            let (sender, receiver) = sync_channel(PREFETCH);
+            let mut batches = epoch.batches.clone().skip(worker).step_by(threads);
+            let work = move || drop(batches.try_for_each(|batch| sender.send(make(batch))));
             // If the thread cannot start, its sender is dropped, and each of its batches says so.
-            drop(std::thread::Builder::new().name("tenure-loader".into()).spawn(work));
-            receiver
-        };
-        let receivers: Vec<_> = (0..threads).map(start).collect();
-        epoch.map(move |batch| {
-            let received = receivers[(batch - first) % threads].recv();
-            received.unwrap_or_else(|_| Err(Error::new(ErrorKind::Data, "a worker thread could not be started")))
-        })
+            crew.threads.extend(std::thread::Builder::new().name("tenure-loader".into()).spawn(work));
+            crew.batches.push(receiver);
+        }
+        epoch.map(move |batch| crew.receive(batch - first))
     }
 }

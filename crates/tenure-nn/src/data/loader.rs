@@ -103,7 +103,7 @@ impl<S> Loader<S> {
         self.order.batching.batches()
     }
 
-    /// The epochs whose last batch has been handed out, or that were left for another.
+    /// The epochs whose iterators have been dropped, at their end or before.
     pub fn epochs_done(&self) -> u64 {
         self.order.epochs_done()
     }

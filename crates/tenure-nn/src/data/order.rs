@@ -1,7 +1,7 @@
 //! Which samples go in which batch, and how far a loader has come.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use tenure_core::{Result, ensure, with_default_generator};
@@ -32,8 +32,11 @@ impl Batching {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Position {
     epoch: u64,
-    /// The batches of that epoch that have been handed out.
+    /// The batches of that epoch that have been handed out. It is over only when its iterator is dropped.
     batch: usize,
+    /// Whether a checkpoint has been loaded since.
+    #[serde(skip)]
+    is_stale: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +63,16 @@ pub(super) struct Epoch {
     position: Arc<Mutex<Position>>,
 }
 
+fn locked(position: &Mutex<Position>) -> MutexGuard<'_, Position> {
+    position.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Position {
+    fn next_epoch(self) -> Self {
+        Self { epoch: self.epoch.saturating_add(1), batch: 0, ..self }
+    }
+}
+
 /// One step of SplitMix64, from which neighbouring numbers come out unrelated. It is written here because a
 /// checkpoint must give the same order in every release.
 pub(super) fn mix(seed: u64, number: u64) -> u64 {
@@ -76,14 +89,14 @@ impl Order {
         let batching = Batching { samples, batch_size, drop_last: false, shuffle: true };
         Ok(Self {
             batching,
-            seed: with_default_generator(|generator| generator.next_key()),
+            seed: with_default_generator(|generator| mix(generator.next_key(), 0)),
             position: Arc::default(),
             begun: None,
         })
     }
 
     fn position(&self) -> Position {
-        *self.position.lock().unwrap_or_else(PoisonError::into_inner)
+        *locked(&self.position)
     }
 
     pub fn epochs_done(&self) -> u64 {
@@ -93,12 +106,10 @@ impl Order {
     pub(super) fn begin(&mut self) -> Epoch {
         let mut position = self.position();
         if self.begun == Some(position.epoch) {
-            position = Position { epoch: position.epoch.saturating_add(1), batch: 0 };
+            position = position.next_epoch();
         }
         let (seed, batches) = (mix(self.seed, position.epoch), position.batch..self.batching.batches());
         self.begun = Some(position.epoch);
-        // With no batches, an epoch is over at once.
-        position.epoch = position.epoch.saturating_add(batches.is_empty().into());
         self.position = Arc::new(Mutex::new(position));
         Epoch { batching: self.batching, seed, batches, position: self.position.clone() }
     }
@@ -115,15 +126,26 @@ impl Epoch {
     }
 
     /// `make` of each batch that is left, which then counts as handed out.
-    pub fn map<T>(self, mut make: impl FnMut(usize) -> T) -> impl ExactSizeIterator<Item = T> {
-        let end = self.batches.end;
-        self.batches.map(move |batch| {
-            let mut position = self.position.lock().unwrap_or_else(PoisonError::into_inner);
-            position.batch = (batch + 1) % end;
-            position.epoch = position.epoch.saturating_add((batch + 1 == end).into());
-            drop(position);
-            make(batch)
-        })
+    pub fn map<T>(self, mut make: impl FnMut(usize) -> Result<T>) -> impl ExactSizeIterator<Item = Result<T>> {
+        self.batches.clone().map(move |batch| self.hand_out(batch).and_then(|()| make(batch)))
+    }
+
+    fn hand_out(&self, batch: usize) -> Result<()> {
+        let mut position = locked(&self.position);
+        ensure!(
+            !position.is_stale,
+            Argument,
+            "a checkpoint was loaded during this epoch; leave it, and call `epoch` again"
+        );
+        position.batch = batch + 1;
+        Ok(())
+    }
+}
+
+impl Drop for Epoch {
+    fn drop(&mut self) {
+        let mut position = locked(&self.position);
+        *position = position.next_epoch();
     }
 }
 
@@ -136,8 +158,11 @@ impl Resumable for Order {
 
     fn prepare(&mut self, Facts { batching, seed, position }: Facts) -> Result<Resumption<'_>> {
         ensure!(batching == self.batching, Argument, "it was saved with {batching:?}, not {:?}", self.batching);
-        ensure!(position.batch < batching.batches().max(1), Argument, "its position is past the end of an epoch");
-        let finish = move || *self = Self { batching, seed, position: Arc::new(Mutex::new(position)), begun: None };
+        ensure!(position.batch <= batching.batches(), Argument, "its position is past the end of an epoch");
+        let finish = move || {
+            locked(&self.position).is_stale = true;
+            *self = Self { batching, seed, position: Arc::new(Mutex::new(position)), begun: None };
+        };
         Ok(Resumption { tensors: Vec::new(), finish: Box::new(finish) })
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tenure_core::{Error, ErrorKind, Generator, Result, as_op, ensure, with_default_generator};
+use tenure_core::{Error, ErrorKind, Generator, Result, Update, as_op, ensure, with_default_generator};
 
 use super::safetensors::{self, Incoming, file_error};
 use super::weights::{self, LoadOptions};
@@ -146,7 +146,8 @@ impl<'a> Checkpoint<'a> {
         self.with(name, &mut loader.order)
     }
 
-    /// Adds anything that serde can write as JSON, such as a count of steps or a [`Generator`].
+    /// Adds anything that serde can write as JSON, such as a count of steps or a [`Generator`]. JSON has no
+    /// infinity or NaN: one is an error, except that directly within an `Option` it comes back as `None`.
     pub fn value(self, name: &str, value: &'a mut (impl Serialize + DeserializeOwned)) -> Self {
         self.with(name, Plain(value))
     }
@@ -160,6 +161,10 @@ impl<'a> Checkpoint<'a> {
                 let (own, named) = part.state().map_err(|error| error.within(format!("the part {name:?}")))?;
                 ensure!(facts.insert(name, own).is_none(), Argument, "two parts are named {name:?}");
                 tensors.extend(prefixed(name, named));
+            }
+            for Named { name, tensor } in &tensors {
+                let fails = |error: Error| error.within(format!("{name:?} could not be loaded again"));
+                Update::replacing().set(tensor, tensor.share()).map_err(fails)?;
             }
             let random = with_default_generator(|generator| serde_json::to_string(generator)).map_err(unreadable)?;
             let texts = [

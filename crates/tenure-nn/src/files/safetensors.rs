@@ -90,7 +90,10 @@ pub(crate) fn save(tensors: &[Named], mut metadata: HashMap<String, String>, pat
     let synced = File::options().write(true).open(&draft).and_then(|file| {
         target.metadata().map_or(Ok(()), |old| file.set_permissions(old.permissions())).and_then(|()| file.sync_all())
     });
-    synced.and_then(|()| std::fs::rename(&draft, &target)).map_err(|error| failed(&error))
+    synced.and_then(|()| std::fs::rename(&draft, &target)).map_err(|error| failed(&error))?;
+    // The new name reaches the disk with its folder. Not every system lets a folder be opened or synced.
+    let _ = File::open(folder.path().join("..")).and_then(|folder| folder.sync_all());
+    Ok(())
 }
 
 /// A file whose header has been read and checked.

@@ -38,8 +38,11 @@ pub struct Shared {
 }
 
 impl<const DECOUPLED: bool> Algorithm for AdamOptions<DECOUPLED> {
-    const NAME: &'static str = if DECOUPLED { "adamw" } else { "adam" };
     type Shared = Shared;
+
+    fn name(&self) -> &'static str {
+        if DECOUPLED { "adamw" } else { "adam" }
+    }
 
     fn check(&self) -> Result<()> {
         check_range("betas.0", self.betas.0, 0.0..1.0)?;

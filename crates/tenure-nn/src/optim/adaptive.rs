@@ -61,8 +61,11 @@ fn check_not_negative(settings: [(&str, f64); 4]) -> Result<()> {
 }
 
 impl Algorithm for RmsPropOptions {
-    const NAME: &'static str = "rmsprop";
     type Shared = Shared;
+
+    fn name(&self) -> &'static str {
+        if self.centered { "centered rmsprop" } else { "rmsprop" }
+    }
 
     fn check(&self) -> Result<()> {
         check_not_negative([
@@ -105,8 +108,11 @@ impl Algorithm for RmsPropOptions {
 }
 
 impl Algorithm for AdagradOptions {
-    const NAME: &'static str = "adagrad";
     type Shared = Shared;
+
+    fn name(&self) -> &'static str {
+        "adagrad"
+    }
 
     fn check(&self) -> Result<()> {
         let start = ("initial_accumulator_value", self.initial_accumulator_value);

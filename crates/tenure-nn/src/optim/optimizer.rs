@@ -10,11 +10,11 @@ use crate::nn::Named;
 
 /// The settings and formula of an optimizer.
 pub trait Algorithm: Default {
-    /// What a checkpoint calls it, so that no other formula takes over its state.
-    const NAME: &'static str;
-
     /// The numbers that a step works out once for all its parameters.
     type Shared;
+
+    /// What a checkpoint calls it, so that no formula with other state takes over its state.
+    fn name(&self) -> &'static str;
 
     /// Fails if a setting is out of its range.
     fn check(&self) -> Result<()>;

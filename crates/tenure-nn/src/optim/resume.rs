@@ -12,7 +12,7 @@ use crate::nn::Named;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Facts {
-    /// [`Algorithm::NAME`].
+    /// [`Algorithm::name`], or where groups differ, several.
     algorithm: String,
     rates: Vec<f64>,
     steps_taken: u64,
@@ -35,6 +35,14 @@ fn named(position: usize, state: &[Tensor]) -> impl Iterator<Item = Named> {
         .map(move |(slot, tensor)| Named { name: format!("{position}.{slot}"), tensor: tensor.share() })
 }
 
+impl<A: Algorithm> Optimizer<A> {
+    fn algorithm_name(&self) -> String {
+        let mut names: Vec<_> = self.groups.iter().map(|group| group.algorithm.name()).collect();
+        names.dedup();
+        names.join(", ")
+    }
+}
+
 impl<A: Algorithm> Resumable for Optimizer<A> {
     type Facts = Facts;
 
@@ -52,11 +60,17 @@ impl<A: Algorithm> Resumable for Optimizer<A> {
             tensors.extend(named(position, &slot.state));
         }
         let rates = self.groups.iter().map(|group| group.lr).collect();
-        Ok((Facts { algorithm: A::NAME.into(), rates, steps_taken: self.steps_taken, parameters }, tensors))
+        Ok((Facts { algorithm: self.algorithm_name(), rates, steps_taken: self.steps_taken, parameters }, tensors))
     }
 
     fn prepare(&mut self, facts: Facts) -> Result<Resumption<'_>> {
-        ensure!(facts.algorithm == A::NAME, Argument, "it is the state of {:?}, not of {:?}", facts.algorithm, A::NAME);
+        let algorithm = self.algorithm_name();
+        ensure!(
+            facts.algorithm == algorithm,
+            Argument,
+            "it is the state of {:?}, not of {algorithm:?}",
+            facts.algorithm
+        );
         let (saved, own) = ([facts.parameters.len(), facts.rates.len()], [self.slots.len(), self.groups.len()]);
         ensure!(
             saved == own,

@@ -28,8 +28,11 @@ pub struct Shared {
 }
 
 impl Algorithm for SgdOptions {
-    const NAME: &'static str = "sgd";
     type Shared = Shared;
+
+    fn name(&self) -> &'static str {
+        "sgd"
+    }
 
     fn check(&self) -> Result<()> {
         check_range("momentum", self.momentum, 0.0..)?;
