@@ -67,18 +67,25 @@ cases! {
     "lookup": |n| [[n * 10_000, 100]], NONE, |x| x[0].index_select(0, &scattered(&x[0], 5000));
     "max pool": |n| [[n * 16, 30, 30, 72]], NONE, |x| images(&x[0]).max_pool2d(Pool::new(3).stride(2).padding(1));
     "avg pool": |n| [[n * 16, 30, 30, 72]], NONE, |x| images(&x[0]).avg_pool2d(2);
-    "bilinear": |n| [[n * 4, 30, 30, 72]], NONE, |x| images(&x[0]).interpolate([60, 60], Interpolation::Linear { align_corners: false });
+    "bilinear": |n| [[n * 4, 30, 30, 72]], NONE,
+        |x| images(&x[0]).interpolate([60, 60], Interpolation::Linear { align_corners: false });
     "matmul, odd": |n| [[n * 501, 499], [499, 503]], PRODUCT, |x| x[0].matmul(&x[1]);
     "matmul, thin": |n| [[n * 10_000, 200], [200, 12]], PRODUCT, |x| x[0].matmul(&x[1]);
     "matmul, batched": |n| [[n * 100, 48, 48], [n * 100, 48, 48]], PRODUCT, |x| x[0].matmul(&x[1]);
     "matmul, one token": |n| [[1, 1000], [n * 1000, 1000]], PRODUCT, |x| x[0].linear(&x[1], None);
     "matmul, 8 tokens": |n| [[8, 1000], [n * 1000, 1000]], PRODUCT, |x| x[0].linear(&x[1], None);
-    "conv 1x1": |n| [[n * 4, 28, 28, 96], [160, 96, 1, 1]], CONV, |x| images(&x[0]).conv2d(&x[1], None, ConvOptions::default());
-    "conv 5x5, one image": |n| [[1, n * 33, 35, 48], [64, 48, 5, 5]], CONV, |x| images(&x[0]).conv2d(&x[1], None, ConvOptions::default().padding(2));
-    "conv, few channels": |n| [[n * 32, 14, 14, 16], [32, 16, 3, 3]], CONV, |x| images(&x[0]).conv2d(&x[1], None, ConvOptions::default().padding(1));
-    "conv, depthwise": |n| [[n * 4, 28, 28, 96], [96, 1, 3, 3]], CONV, |x| images(&x[0]).conv2d(&x[1], None, ConvOptions::default().padding(1).groups(96));
-    "attention": |n| [[n, 4, 500, 48], [n, 4, 500, 48]], ATTENTION, |x| x[0].scaled_dot_product_attention(&x[1], &x[1], Default::default());
-    "attention, one token": |n| [[n, 12, 1, 64], [n, 12, 999, 64]], ATTENTION, |x| x[0].scaled_dot_product_attention(&x[1], &x[1], Default::default());
+    "conv 1x1": |n| [[n * 4, 28, 28, 96], [160, 96, 1, 1]], CONV,
+        |x| images(&x[0]).conv2d(&x[1], None, ConvOptions::default());
+    "conv 5x5, one image": |n| [[1, n * 33, 35, 48], [64, 48, 5, 5]], CONV,
+        |x| images(&x[0]).conv2d(&x[1], None, ConvOptions::default().padding(2));
+    "conv, few channels": |n| [[n * 32, 14, 14, 16], [32, 16, 3, 3]], CONV,
+        |x| images(&x[0]).conv2d(&x[1], None, ConvOptions::default().padding(1));
+    "conv, depthwise": |n| [[n * 4, 28, 28, 96], [96, 1, 3, 3]], CONV,
+        |x| images(&x[0]).conv2d(&x[1], None, ConvOptions::default().padding(1).groups(96));
+    "attention": |n| [[n, 4, 500, 48], [n, 4, 500, 48]], ATTENTION,
+        |x| x[0].scaled_dot_product_attention(&x[1], &x[1], Default::default());
+    "attention, one token": |n| [[n, 12, 1, 64], [n, 12, 999, 64]], ATTENTION,
+        |x| x[0].scaled_dot_product_attention(&x[1], &x[1], Default::default());
 }
 
 /// What the simplest kernel of each kind reaches on a device.

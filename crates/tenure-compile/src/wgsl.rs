@@ -173,7 +173,8 @@ impl Kernel {
         let section = &self.sections[2];
         let mut code = Statements::new(self, section, Role::Along);
         code.store(&section.stores);
-        context! { a, b, tile, ragged, extents => [0, 1].map(|axis| tile.extent(axis)), vector => section.lanes.is_some(), epilogue => code.all() }
+        let extents = [0, 1].map(|axis| tile.extent(axis));
+        context! { a, b, tile, ragged, extents, vector => section.lanes.is_some(), epilogue => code.all() }
     }
 
     fn scan(&self, section: &Section) -> Value {

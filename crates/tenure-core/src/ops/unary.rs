@@ -24,7 +24,8 @@ macro_rules! primitives {
                 Self::op(stringify!($name), || {
                     let inputs = promote([self.source()], DType::$least)?;
                     let rule: fn(&Tensor, &Backward) -> Tensor = $rule;
-                    let result = Array::map(Pointwise::$op, result_dtype(Pointwise::$op, &inputs[0].array), &[&inputs[0].array])?;
+                    let (op, operand) = (Pointwise::$op, &inputs[0].array);
+                    let result = Array::map(op, result_dtype(op, operand), &[operand])?;
                     Self::derived(result, inputs, Uses::$uses, move |backward, _| rule(backward.grad(), backward))
                 })
             }
