@@ -32,7 +32,7 @@ impl Program<'_> {
     }
 
     pub fn bytes(&self, task: usize) -> u64 {
-        self.target.bytes(self.tasks[task].dtype, self.tasks[task].len)
+        self.tasks[task].bytes(self.target)
     }
 
     pub fn pages(&self, task: usize) -> usize {

@@ -219,9 +219,7 @@ impl Inliner<'_> {
         let kept = formula.reads().map(|(other, _)| other).filter(|&other| !std::ptr::eq(other, read));
         let buffers = self.buffers(kept.chain(&operands));
         let bound = buffers.iter().copied().filter(|&buffer| Some(buffer) != reader.base()).chain([root]);
-        let bindings: usize = bound
-            .map(|buffer| self.target.pages(self.target.bytes(self.tasks[buffer].dtype, self.tasks[buffer].len)))
-            .sum();
+        let bindings: usize = bound.map(|buffer| self.target.pages(self.tasks[buffer].bytes(self.target))).sum();
         (operands.iter().all(usable) && bindings <= self.target.max_bindings).then_some(operands)
     }
 

@@ -31,6 +31,10 @@ pub(crate) struct Task {
 }
 
 impl Task {
+    pub fn bytes(&self, target: &Target) -> u64 {
+        target.bytes(self.dtype, self.len)
+    }
+
     pub fn is_computed(&self) -> bool {
         self.op != Op::Input && !self.op.is_virtual()
     }
@@ -198,8 +202,7 @@ impl Lowering<'_> {
         let larger = &operands[usize::from(rows <= columns)].layout;
         let rank = larger.rank();
         let kept = (0..rank).filter(|&dim| !product.along.contains(dim)).count();
-        let fastest = larger.dims().rposition(|(size, stride)| size > 1 && stride == 1);
-        let first = fastest.unwrap_or(kept).min(kept);
+        let first = larger.fastest_dim().unwrap_or(kept).min(kept);
         let order: Vec<_> = (0..first).chain(kept..rank).chain(first..kept).collect();
         operands.iter_mut().for_each(|operand| operand.layout = operand.layout.permute(&order));
         let factors = self.factors(product, operands);

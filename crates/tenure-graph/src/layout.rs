@@ -127,6 +127,11 @@ impl Layout {
             })
     }
 
+    /// The last dim along which neighbours are neighbours in memory.
+    pub fn fastest_dim(&self) -> Option<usize> {
+        self.dims().rposition(|(size, stride)| size > 1 && stride == 1)
+    }
+
     /// The dims from the largest stride to the smallest.
     pub fn order(&self) -> Dims {
         let mut order: Dims = (0..self.rank()).collect();

@@ -51,7 +51,8 @@ impl Contribution {
     }
 }
 
-/// A gradient, of which rows stay apart until something needs it dense. It has a dense part or some rows.
+/// A gradient, of which rows stay apart until something needs it dense. Once settled, it has a dense part or
+/// some rows.
 #[derive(Default)]
 pub(crate) struct Gradient {
     pub dense: Option<Tensor>,

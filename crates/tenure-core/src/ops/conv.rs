@@ -104,7 +104,7 @@ impl Convolution {
         autocast::narrow(&mut inputs)?;
         let given = [[1, 2], [0, 2], [0, 1]][wanted];
         for (input, layout) in inputs.iter_mut().zip(given.map(|role| &layouts[role])) {
-            let fastest = layout.dims().position(|(size, stride)| size > 1 && stride == 1);
+            let fastest = layout.fastest_dim();
             if input.array.value.constant.is_none() && fastest.is_some_and(|dim| input.array.layout.strides[dim] != 1) {
                 input.array = input.array.packed(layout)?;
             }

@@ -297,12 +297,12 @@ impl Array {
             count if count == self.value.len => Ok(source.packed(&self.layout)?.value),
             _ => {
                 // In the order of the source if that costs nothing, so that a product can write its own result.
-                let innermost = |layout: &Layout| layout.dims().position(|(size, stride)| size > 1 && stride == 1);
-                let leader = if innermost(&source.layout) == innermost(&self.layout) && !source.layout.is_broadcast() {
-                    &source
-                } else {
-                    self
-                };
+                let leader =
+                    if source.layout.fastest_dim() == self.layout.fastest_dim() && !source.layout.is_broadcast() {
+                        &source
+                    } else {
+                        self
+                    };
                 let order = memory_order(&leader.layout);
                 let operands = in_order(smallvec![self.clone(), source], order.as_deref());
                 Value::record(self.device(), Op::Write, self.dtype(), self.value.len, operands)
