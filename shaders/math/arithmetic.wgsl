@@ -12,7 +12,9 @@ fn is_nan(x: f32) -> bool { return magnitude(x) > 0x7f800000u; }
 fn is_infinite(x: f32) -> bool { return magnitude(x) == 0x7f800000u; }
 fn is_finite(x: f32) -> bool { return magnitude(x) < 0x7f800000u; }
 fn unordered(a: f32, b: f32) -> bool { return max(magnitude(a), magnitude(b)) > 0x7f800000u; }
-fn keep_nan(x: f32, result: f32) -> f32 { return select(result, x, is_nan(x)); }
+// Fast math may fold a choice between floats, one of which is not finite, to the other.
+fn select_bits(no: f32, yes: f32, which: bool) -> f32 { return from_bits(select(bitcast<u32>(no), bitcast<u32>(yes), which)); }
+fn keep_nan(x: f32, result: f32) -> f32 { return select_bits(result, x, is_nan(x)); }
 
 // Both of these give `bits`. `size` is a parameter from 1 to 2^31 - 1, which the driver cannot know.
 //
@@ -53,17 +55,17 @@ fn {{ name }}_i32(a: i32, b: i32) -> i32 { return i32(a {{ operator }} b); }
 {% endfor %}
 
 {% for name, builtin in [("maximum", "max"), ("minimum", "min")] %}
-fn {{ name }}_f32(a: f32, b: f32) -> f32 { return select({{ builtin }}(a, b), nan(), unordered(a, b)); }
+fn {{ name }}_f32(a: f32, b: f32) -> f32 { return select_bits({{ builtin }}(a, b), nan(), unordered(a, b)); }
 fn {{ name }}_i32(a: i32, b: i32) -> i32 { return {{ builtin }}(a, b); }
 {% endfor %}
 
 // Drivers fold `x - x` to zero, which is wrong for NaN and infinity.
-fn minus_itself_f32(x: f32) -> f32 { return select(nan(), 0.0, is_finite(x)); }
+fn minus_itself_f32(x: f32) -> f32 { return select_bits(nan(), 0.0, is_finite(x)); }
 
 fn isnan_f32(x: f32) -> i32 { return i32(is_nan(x)); }
 fn floor_f32(x: f32) -> f32 { return floor(x); }
 fn ceil_f32(x: f32) -> f32 { return ceil(x); }
 fn round_f32(x: f32) -> f32 { return round(x); }
 fn div_f32(a: f32, b: f32) -> f32 { return a / b; }
-fn sqrt_f32(x: f32) -> f32 { return select(sqrt(x), nan(), x < 0.0); }
-fn rsqrt_f32(x: f32) -> f32 { return select(inverseSqrt(x), nan(), x < 0.0); }
+fn sqrt_f32(x: f32) -> f32 { return select_bits(sqrt(x), nan(), x < 0.0); }
+fn rsqrt_f32(x: f32) -> f32 { return select_bits(inverseSqrt(x), nan(), x < 0.0); }

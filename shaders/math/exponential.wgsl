@@ -5,7 +5,7 @@ fn exp_f32(x: f32) -> f32 {
     // Some drivers clamp the exponent at 127, so the top of the range is reached with one more factor.
     let high = x > 80.0;
     let power = exp(x - select(0.0, 16.0, high)) * select(1.0, 8886110.5, high);
-    return keep_nan(x, select(select(power, 0.0, x < -87.34), infinity(), x > 88.722835));
+    return keep_nan(x, select_bits(select_bits(power, 0.0, x < -87.34), infinity(), x > 88.722835));
 }
 
 fn expm1_f32(x: f32) -> f32 {
@@ -27,7 +27,7 @@ fn logarithm(x: f32, of_two: f32, of_e: f32) -> f32 {
     let shifted = magnitude(x) - root_half;
     let mantissa = from_bits((shifted & 0x7fffffu) + root_half);
     let ordinary = f32(bitcast<i32>(shifted) >> 23u) * of_two + log1p_series(mantissa - 1.0) * of_e;
-    let signed = select(select(x, ordinary, is_finite(x)), nan(), sign_bit(x) != 0u);
+    let signed = select_bits(select_bits(x, ordinary, is_finite(x)), nan(), sign_bit(x) != 0u);
     return select(signed, from_bits(0xff800000u), magnitude(x) < 0x00800000u);
 }
 
@@ -64,5 +64,5 @@ fn pow_f32(base: f32, power: f32) -> f32 {
     let signed = with_sign(size, select(0u, sign_bit(base), odd));
     let undefined = unordered(base, power) | ((base < 0.0) & is_finite(base) & !whole);
     let one = (magnitude(power) == 0u) | (bitcast<u32>(base) == 0x3f800000u);
-    return select(select(signed, nan(), undefined), 1.0, one);
+    return select_bits(select_bits(signed, nan(), undefined), 1.0, one);
 }

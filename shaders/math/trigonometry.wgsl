@@ -43,7 +43,7 @@ fn shifted_sine(x: f32, quarters: u32) -> f32 {
     let sine = r - r * z * (1.0 / 6.0 - z * (1.0 / 120.0 - z * (1.0 / 5040.0 - z / 362880.0)));
     let cosine = 1.0 - z * (0.5 - z * (1.0 / 24.0 - z * (1.0 / 720.0 - z / 40320.0)));
     let value = select(sine, cosine, (quadrant & 1u) != 0u);
-    return select(nan(), select(value, -value, (quadrant & 2u) != 0u), is_finite(x));
+    return select_bits(nan(), select_bits(value, -value, (quadrant & 2u) != 0u), is_finite(x));
 }
 
 fn sin_f32(x: f32) -> f32 { return from_bits(bitcast<u32>(shifted_sine(x, 0u)) ^ sign_bit(x)); }
@@ -61,5 +61,5 @@ fn atan2_f32(y: f32, x: f32) -> f32 {
     let flat = 4.0 * t * (1.0 - z * (1.0 / 3.0 - z * (0.2 - z * (1.0 / 7.0 - z / 9.0))));
     let angle = select(flat, HALF_PI - flat, steep);
     let turned = select(angle, 2.0 * HALF_PI - angle, sign_bit(x) != 0u);
-    return select(with_sign(turned, sign_bit(y)), nan(), unordered(x, y));
+    return select_bits(with_sign(turned, sign_bit(y)), nan(), unordered(x, y));
 }
