@@ -2,9 +2,10 @@
 
 use tenure_graph::{DType, Offset, Op};
 
+use crate::cost::MAX_FLOPS;
 use crate::domain::{Digit, Role};
 use crate::draft::Draft;
-use crate::geometry::{self, Lines, SCATTER_WINDOW, Split, Tile};
+use crate::geometry::{self, Lines, MAX_GRID_AXIS, SCATTER_WINDOW, Split, Tile};
 use crate::group::{Group, Member, Program};
 use crate::kernel::{Family, Term};
 use crate::memory::Memory;
@@ -15,7 +16,7 @@ pub(crate) fn dispatches(program: &Program, memory: &Memory, pack: &Pack) -> Vec
     let (draft, group) = (Draft::new(program, memory), &pack[0]);
     vec![match program.tasks[group.anchor].op {
         Op::Reduce { .. } => reduce(program, draft, group),
-        Op::Matmul(_) => matmul(program, draft, group),
+        Op::Matmul(_) => return matmul(program, draft, group),
         Op::Scan { .. } => scan(program, draft, group),
         Op::Scatter { add, stride, bound, .. } => return scatter(program, draft, group, add, (stride, bound)),
         op if op.is_opaque() => return opaque::dispatches(program, memory, group.anchor),
@@ -109,7 +110,7 @@ fn reduce(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
     )
 }
 
-fn matmul(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
+fn matmul(program: &Program, mut draft: Draft, group: &Group) -> Vec<Dispatch> {
     let domain = &program.tasks[group.anchor].domain;
     let (tile, split) = Tile::of(program.target, program.tasks, &program.tasks[group.anchor]);
     let along_k = [(0, Role::Row), (1, Role::Column)].map(|(operand, free)| {
@@ -123,9 +124,23 @@ fn matmul(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
     members(program, &mut draft, group);
     let along = domain.extent(Role::Along);
     line_sizes(&mut draft, domain.extent(Role::Outer), along, split);
+    let first_group = draft.size("first_group", 0);
     draft.finish_section(draft.can_vectorize(Role::Column, domain.extent(Role::Column)).then_some(Role::Column));
     let family = Family::Matmul { tile, along_k, ragged: !along.is_multiple_of(tile.depth) };
-    draft.finish(family, tile.workgroup_size(), tile.count(domain) * split.parts)
+    let groups = tile.count(domain) * split.parts;
+    let dispatch = draft.finish(family, tile.workgroup_size(), groups);
+    let stretches = (2 * domain.numel() as u64).div_ceil(MAX_FLOPS) as usize;
+    if stretches == 1 {
+        return vec![dispatch];
+    }
+    // A folded grid's spare workgroups would compute tiles of the next stretch.
+    let length = groups.div_ceil(stretches).min(MAX_GRID_AXIS);
+    let stretch = |first: usize| {
+        let mut dispatch = Dispatch { grid: geometry::grid(length.min(groups - first)), ..dispatch.clone() };
+        dispatch.words[first_group] = Word::Fixed(first as u32);
+        dispatch
+    };
+    (0..groups).step_by(length).map(stretch).collect()
 }
 
 fn scan(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {

@@ -8,7 +8,7 @@ use crate::group::Program;
 use crate::inline::{Formula, Piece};
 use crate::kernel::{Address, Array, Family, Kernel, Section, Step, Store, Stride, Term, WordId};
 use crate::memory::Memory;
-use crate::{Binding, Cost, Dispatch, Shader, Word, geometry};
+use crate::{Binding, Dispatch, Shader, Slot, Word, geometry};
 
 fn intern<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     items.iter().position(|known| *known == item).unwrap_or_else(|| {
@@ -272,7 +272,7 @@ impl<'a> Draft<'a> {
         Step { role: digit.role, size: (!is_last).then(|| self.fixed(digit.size)), stride }
     }
 
-    pub fn finish(self, family: Family, threads: usize, groups: usize) -> Dispatch {
+    pub fn finish(mut self, family: Family, threads: usize, groups: usize) -> Dispatch {
         let target = self.program.target;
         let mut bindings = Vec::new();
         for (array, &owner) in self.arrays.iter().zip(&self.owners) {
@@ -285,15 +285,16 @@ impl<'a> Draft<'a> {
                 writable: array.writable,
             }));
         }
-        let (words, sections, arrays) = (self.words.len(), self.sections, self.arrays);
-        let kernel =
-            Kernel { family, threads, sections, arrays, words, immediate: words * 4 <= target.immediate_bytes };
-        Dispatch {
-            shader: Shader::Generated(kernel),
-            bindings,
-            words: self.words,
-            grid: geometry::grid(groups),
-            cost: Cost::default(),
+        if target.guarded {
+            let items = |(array, &owner): (&Array, &usize)| {
+                Word::Fixed(self.program.tasks[owner].len.div_ceil(if array.vector { 4 } else { 1 }) as u32)
+            };
+            self.words.extend(self.arrays.iter().zip(&self.owners).map(items).chain([Word::Dispatch]));
+            bindings.push(Binding { slot: Memory::ALARM, offset: 0, size: Slot::ALARM_BYTES, writable: true });
         }
+        let (words, sections, arrays) = (self.words.len(), self.sections, self.arrays);
+        let immediate = words * 4 <= target.immediate_bytes;
+        let kernel = Kernel { family, threads, sections, arrays, words, immediate, guarded: target.guarded };
+        Dispatch::new(Shader::Generated(kernel), bindings, self.words, geometry::grid(groups))
     }
 }

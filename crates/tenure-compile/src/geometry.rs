@@ -224,8 +224,11 @@ pub(crate) fn scatter_parts(class: DeviceClass, domain: &Domain, bound: usize) -
     }
 }
 
+/// The workgroups that every device takes along one axis.
+pub(crate) const MAX_GRID_AXIS: usize = 65535;
+
 /// Folds a count of workgroups into a grid whose axes stay within every device's limit.
 pub(crate) fn grid(groups: usize) -> [u32; 3] {
-    let rows = groups.div_ceil(65535);
+    let rows = groups.div_ceil(MAX_GRID_AXIS);
     [groups.div_ceil(rows) as u32, rows as u32, 1]
 }

@@ -42,6 +42,8 @@ pub(crate) struct Formula {
     pub cost: usize,
     /// The tasks whose buffers it reads, each once.
     pub buffers: SmallVec<[usize; 4]>,
+    /// The graph's nodes that were substituted into it.
+    pub nodes: SmallVec<[usize; 4]>,
 }
 
 impl Formula {
@@ -128,6 +130,7 @@ impl Growing {
     /// Replaces the read at `piece` with the op that it read.
     fn expand(&mut self, piece: usize, task: &Task, mut operands: SmallVec<[Operand; 3]>) {
         self.formula.cost += cost(task.op);
+        self.formula.nodes.push(task.node);
         self.formula.pieces[piece] = match task.op {
             Op::Map(op) => {
                 let arguments = operands.into_iter().map(|operand| self.read(operand)).collect();
@@ -219,7 +222,12 @@ impl Inliner<'_> {
         let kept = formula.reads().map(|(other, _)| other).filter(|&other| !std::ptr::eq(other, read));
         let buffers = self.buffers(kept.chain(&operands));
         let bound = buffers.iter().copied().filter(|&buffer| Some(buffer) != reader.base()).chain([root]);
-        let bindings: usize = bound.map(|buffer| self.target.pages(self.tasks[buffer].bytes(self.target))).sum();
+        // Padded windows will be read from their table, which is many times smaller.
+        let stored = |buffer: usize| match &self.tasks[buffer] {
+            task if task.op == Op::Padded && buffer != root => &self.tasks[task.operands[0].node],
+            task => task,
+        };
+        let bindings: usize = bound.map(|buffer| self.target.pages(stored(buffer).bytes(self.target))).sum();
         (operands.iter().all(usable) && bindings <= self.target.max_bindings).then_some(operands)
     }
 

@@ -19,6 +19,8 @@ pub struct Kernel {
     pub(crate) arrays: Vec<Array>,
     pub(crate) words: usize,
     pub(crate) immediate: bool,
+    /// If so, the last words are each array's number of items and then the dispatch's number.
+    pub(crate) guarded: bool,
 }
 
 impl Kernel {

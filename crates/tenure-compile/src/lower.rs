@@ -14,6 +14,8 @@ type Operands = SmallVec<[Operand; 3]>;
 
 /// A node of the lowered graph.
 pub(crate) struct Task {
+    /// The node of the graph that it is, or is part of.
+    pub node: usize,
     pub op: Op,
     pub dtype: DType,
     pub len: usize,
@@ -59,12 +61,13 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Vec<Task> {
         operands.iter().take(nodes[index].op.overwrites().into()).for_each(|base| is_base[base.node] = true);
     }
 
-    let mut lowering = Lowering { tasks: Vec::with_capacity(nodes.len() + 8), target };
+    let mut lowering = Lowering { tasks: Vec::with_capacity(nodes.len() + 8), target, node: 0 };
     let mut task_of = Vec::with_capacity(nodes.len());
     let (mut inputs, mut constants) = (0.., 0..);
     // A weight that a loop uses at every turn is converted once.
     let mut narrowed = FxHashMap::default();
     for (index, (node, mut operands)) in nodes.iter().zip(operands).enumerate() {
+        lowering.node = index;
         let base_is_read_later = operands.first().is_some_and(|base| last_reader[base.node] > index);
         operands.iter_mut().for_each(|operand| operand.node = task_of[operand.node]);
         let task = match node.op {
@@ -102,6 +105,8 @@ pub(crate) fn lower(graph: &Graph, target: &Target) -> Vec<Task> {
 struct Lowering<'a> {
     tasks: Vec<Task>,
     target: &'a Target,
+    /// The node that is being lowered.
+    node: usize,
 }
 
 fn dense(node: usize, shape: &[usize]) -> Operand {
@@ -111,8 +116,20 @@ fn dense(node: usize, shape: &[usize]) -> Operand {
 impl Lowering<'_> {
     fn push(&mut self, op: Op, dtype: DType, len: usize, operands: Operands) -> usize {
         let domain = operands.first().map(|first| Domain::of(op, &first.layout.shape)).unwrap_or_default();
-        let (held, ordinal, parts, unfilled, overwritten_by) = (false, 0, 1, 0, None);
-        self.tasks.push(Task { op, dtype, len, held, operands, domain, ordinal, parts, unfilled, overwritten_by });
+        let (node, held, ordinal, parts, unfilled, overwritten_by) = (self.node, false, 0, 1, 0, None);
+        self.tasks.push(Task {
+            node,
+            op,
+            dtype,
+            len,
+            held,
+            operands,
+            domain,
+            ordinal,
+            parts,
+            unfilled,
+            overwritten_by,
+        });
         self.tasks.len() - 1
     }
 

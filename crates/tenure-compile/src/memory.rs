@@ -29,6 +29,9 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
+    /// The slot of a guarded plan's [`Slot::Alarm`].
+    pub const ALARM: usize = 0;
+
     pub fn slot(&self, task: usize) -> usize {
         self.slot_of[task].expect("every stored task has a slot")
     }
@@ -66,6 +69,7 @@ pub(crate) fn assign(program: &Program, packs: &[Pack]) -> Result<Memory, PlanEr
     let tasks = program.tasks;
     let mut memory =
         Memory { slots: Vec::new(), slot_of: vec![None; tasks.len()], idle: BTreeSet::new(), unshared: MAX_UNSHARED };
+    memory.slots.extend(program.target.guarded.then_some(Slot::Alarm));
     for (index, task) in tasks.iter().enumerate() {
         memory.slot_of[index] = match task.op {
             Op::Input => Some(memory.add(Slot::Input(task.ordinal))),
@@ -105,6 +109,7 @@ pub(crate) fn assign(program: &Program, packs: &[Pack]) -> Result<Memory, PlanEr
             let slot = memory.slot(read);
             if let (Some(_), Slot::Scratch(capacity)) =
                 (dies_in[read].take_if(|dies| *dies == index), memory.slots[slot])
+                && !program.target.guarded
             {
                 memory.idle.insert((capacity, slot));
             }

@@ -7,7 +7,7 @@ use crate::geometry::{self, MERGE_CHUNK, StepTile};
 use crate::group::Program;
 use crate::kernel::Family;
 use crate::memory::Memory;
-use crate::{Binding, Cost, Dispatch, Shader, Word};
+use crate::{Binding, Dispatch, Shader, Word};
 
 pub(crate) fn dispatches(program: &Program, memory: &Memory, task: usize) -> Vec<Dispatch> {
     let draft = Draft::new(program, memory);
@@ -73,11 +73,5 @@ fn custom(program: &Program, memory: &Memory, output: usize, shader: u32, grid: 
     let bind =
         |task| Binding { slot: memory.slot(task), offset: 0, size: program.bytes(task), writable: task == output };
     let bindings = inputs.chain([output]).map(bind).collect();
-    Dispatch {
-        shader: Shader::Custom(shader),
-        bindings,
-        words: Vec::new(),
-        grid: grid.map(u32::from),
-        cost: Cost::default(),
-    }
+    Dispatch::new(Shader::Custom(shader), bindings, Vec::new(), grid.map(u32::from))
 }

@@ -1,5 +1,7 @@
 //! The result of planning: which buffers a graph needs and which dispatches compute it.
 
+use std::sync::Arc;
+
 use tenure_graph::{Arguments, Graph};
 
 use crate::{Cost, Kernel, Target, build, group, inline, lower, memory, pack};
@@ -34,6 +36,13 @@ pub enum Slot {
     Input(usize),
     /// A buffer of this capacity, with any contents.
     Scratch(u64),
+    /// Zeros, in which a guarded kernel that strays notes its dispatch's number plus one, the index and the length.
+    Alarm,
+}
+
+impl Slot {
+    /// The size of a [`Self::Alarm`].
+    pub const ALARM_BYTES: u64 = 16;
 }
 
 /// A range of a slot's buffer.
@@ -58,15 +67,18 @@ pub enum Word {
     Constant(u32),
     /// An index into [`Arguments::offsets`].
     Offset(u32),
+    /// The position of the dispatch in its plan.
+    Dispatch,
 }
 
 impl Word {
     /// The parameter in one run.
-    pub fn resolve(self, arguments: &Arguments) -> u32 {
+    pub fn resolve(self, arguments: &Arguments, dispatch: usize) -> u32 {
         match self {
             Self::Fixed(word) => word,
             Self::Constant(slot) => arguments.constants[slot as usize],
             Self::Offset(slot) => arguments.offsets[slot as usize],
+            Self::Dispatch => dispatch as u32,
         }
     }
 }
@@ -93,6 +105,26 @@ pub struct Dispatch {
     pub grid: [u32; 3],
     /// What it moves and computes.
     pub cost: Cost,
+    /// The graph's nodes that it computes, in order. Dispatches that share out one kernel's work share this list.
+    pub nodes: Arc<[usize]>,
+}
+
+impl Dispatch {
+    pub(crate) fn new(shader: Shader, bindings: Vec<Binding>, words: Vec<Word>, grid: [u32; 3]) -> Self {
+        Self { shader, bindings, words, grid, cost: Cost::default(), nodes: Arc::default() }
+    }
+
+    /// The slots that it writes, or else those that it only reads. One that has several pages comes once for each.
+    pub fn slots(&self, written: bool) -> impl Iterator<Item = usize> {
+        self.bindings.iter().filter(move |binding| binding.writable == written).map(|binding| binding.slot)
+    }
+}
+
+impl Shader {
+    /// The kind of kernel.
+    pub fn family(&self) -> &'static str {
+        if let Self::Generated(kernel) = self { kernel.family() } else { "custom" }
+    }
 }
 
 /// How to run every graph of one structure.
@@ -118,10 +150,31 @@ impl Plan {
         for pack in &packs {
             let built = build::dispatches(&program, &memory, pack);
             let cost = Cost::of(&program, pack, built.len());
-            dispatches.extend(built.into_iter().map(|dispatch| Dispatch { cost, ..dispatch }));
+            let members = pack.iter().flat_map(|group| &group.members).map(|member| member.task);
+            let mut nodes: Vec<_> = members
+                .flat_map(|task| program.formula(task).nodes.iter().copied().chain([tasks[task].node]))
+                .collect();
+            nodes.sort_unstable();
+            nodes.dedup();
+            let nodes = Arc::<[usize]>::from(nodes);
+            dispatches.extend(built.into_iter().map(|dispatch| Dispatch { cost, nodes: nodes.clone(), ..dispatch }));
         }
         let outputs = (0..tasks.len()).filter(|&task| tasks[task].is_output()).map(|task| memory.slot(task)).collect();
         Ok(Self { slots: memory.slots, dispatches, outputs })
+    }
+
+    /// How many dispatches have been sent at the end of each submit, if none is to trip a watchdog.
+    pub fn submit_ends(&self) -> Vec<usize> {
+        let (mut ends, mut load) = (Vec::new(), 0.0);
+        for (position, dispatch) in self.dispatches.iter().enumerate() {
+            load += dispatch.cost.load();
+            if load > 1.0 && position > 0 {
+                ends.push(position);
+                load = dispatch.cost.load();
+            }
+        }
+        ends.push(self.dispatches.len());
+        ends
     }
 
     /// For each dispatch, whether wgpu makes it wait for those before. It does unless each of its buffers is new to

@@ -6,6 +6,13 @@ use tenure_graph::DType;
 use crate::PlanError;
 
 /// Which kernel variants suit a device.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// let kernels = Some(tenure::DeviceClass::Gpu);
+/// let device = Device::open(&tenure::DeviceOptions { kernels, ..tenure::DeviceOptions::from_env()? })?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DeviceClass {
     /// Many threads, fast workgroup memory and cheap barriers.
@@ -15,6 +22,10 @@ pub enum DeviceClass {
 }
 
 /// A device's cooperative matrices, which multiply `f16` into `f32`.
+///
+/// ```
+/// assert!(tenure::Fragments { size: 16, subgroup: 32, vectors: true }.fit(48 << 10));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Fragments {
     /// The rows and columns of one: 8 or 16.
@@ -26,6 +37,12 @@ pub struct Fragments {
 }
 
 /// The limits and traits of a device.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// let target = tenure::Target { has_f16: true, ..tenure::Target::portable(tenure::DeviceClass::Gpu) };
+/// assert_eq!(target.bytes(DType::F16, 10), 20);
+/// ```
 #[derive(Clone, Debug)]
 pub struct Target {
     /// Which kernel variants to use.
@@ -46,6 +63,8 @@ pub struct Target {
     pub fragments: Option<Fragments>,
     /// Whether several primitives may share a kernel.
     pub fusion: bool,
+    /// Whether kernels report any access outside a tensor, and no two results share a buffer in turn.
+    pub guarded: bool,
 }
 
 /// Buffers and bindings hold whole `vec4`s, so a kernel may round its last few elements up.
@@ -64,6 +83,7 @@ impl Target {
             has_f16: false,
             fragments: None,
             fusion: true,
+            guarded: false,
         }
     }
 

@@ -70,7 +70,8 @@ impl Kernel {
         let cooperative = matches!(self.family, Family::Matmul { tile, .. } if tile.fragments.is_some());
         let context = context! {
             arrays,
-            bindings,
+            bindings => bindings + usize::from(self.guarded),
+            guarded => self.guarded,
             cooperative,
             uses_f16 => cooperative || self.arrays.iter().any(|array| array.half),
             words => self.words,

@@ -15,6 +15,13 @@ static ADAPTERS: LazyLock<Mutex<Vec<wgpu::Adapter>>> = LazyLock::new(|| {
     descriptor.flags = wgpu::InstanceFlags::empty().with_env();
     let backends = descriptor.backends;
     let mut adapters = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
+    // Windows lists each card under both Vulkan and DirectX.
+    let card = |adapter: &wgpu::Adapter, backend| {
+        let info = adapter.get_info();
+        (info.backend == backend).then_some((info.vendor, info.device))
+    };
+    let on_vulkan: Vec<_> = adapters.iter().filter_map(|adapter| card(adapter, wgpu::Backend::Vulkan)).collect();
+    adapters.retain(|adapter| card(adapter, wgpu::Backend::Dx12).is_none_or(|card| !on_vulkan.contains(&card)));
     let saves_power = wgpu::PowerPreference::from_env() == Some(wgpu::PowerPreference::LowPower);
     adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
         DeviceType::IntegratedGpu if saves_power => 0,
@@ -51,7 +58,13 @@ impl Gpu {
         if !options.portable_limits {
             descriptor.required_limits = adapter.limits();
             descriptor.required_features = adapter.features()
-                & (Features::IMMEDIATES | Features::SUBGROUP | Features::SHADER_F16 | Features::PIPELINE_CACHE);
+                & (Features::IMMEDIATES
+                    | Features::SUBGROUP
+                    | Features::SHADER_F16
+                    | Features::PIPELINE_CACHE
+                    | Features::TIMESTAMP_QUERY);
+        } else if options.guarded {
+            descriptor.required_limits.max_storage_buffers_per_shader_stage += 1;
         }
         let fragments = cooperative::fragments(adapter).filter(|_| !options.portable_limits && !options.no_cooperative);
         if fragments.is_some() {

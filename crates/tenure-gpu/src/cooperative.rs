@@ -9,7 +9,7 @@ use tenure_graph::{Arguments, AxisSet, DType, Graph, Layout, Op, Product};
 use wgpu::{CooperativeScalarType as Scalar, Features};
 
 use crate::run::Runner;
-use crate::{Gpu, GpuError};
+use crate::{Gpu, GpuError, Request};
 
 pub(crate) const FEATURES: Features =
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
@@ -36,11 +36,14 @@ pub(crate) fn fragments(adapter: &wgpu::Adapter) -> Option<Fragments> {
 pub(crate) fn agrees(gpu: &Gpu, runner: &mut Runner) -> Result<bool, GpuError> {
     let plain = Target { fragments: None, ..gpu.target.clone() };
     let side = gpu.target.fragments.map_or(0, |fragments| 8 * fragments.size);
+    // naga's barriers do not formally order these kernels' memory. A race would show only on a GPU, and only at times.
+    let is_software = gpu.info.device_type == wgpu::DeviceType::Cpu;
     let probes = [
         ([128, side - 4, side, 72], [true, true]),
         ([128, side, side / 2 - 4, 40], [true, false]),
         ([128, side / 2, side - 4, 32], [false, true]),
         ([3, 36, 44, 100], [false, false]),
+        ([128, side, side, if is_software { 96 } else { 1000 }], [true, true]),
     ];
     for ([batch, rows, columns, terms], along_k) in probes {
         let (mut graph, mut arguments, mut inputs) = (Graph::default(), Arguments::default(), Vec::new());
@@ -48,7 +51,7 @@ pub(crate) fn agrees(gpu: &Gpu, runner: &mut Runner) -> Result<bool, GpuError> {
         for (operand, free) in [rows, columns].into_iter().enumerate() {
             let (len, along_k) = (batch * free * terms, along_k[operand]);
             let number = |at: usize| f16::from_f32(((at * at / 7 + operand) % 13) as f32 - 6.0).to_bits();
-            let buffer = runner.take(gpu, gpu.capacity(2 * len as u64)?)?;
+            let buffer = runner.storage(gpu, gpu.capacity(2 * len as u64)?)?;
             gpu.queue.write(buffer.raw(), bytemuck::cast_slice(&(0..len).map(number).collect::<Vec<_>>()))?;
             inputs.push(buffer);
             graph.push((Op::Input, DType::F16, len), true, [], &mut arguments);
@@ -63,14 +66,17 @@ pub(crate) fn agrees(gpu: &Gpu, runner: &mut Runner) -> Result<bool, GpuError> {
 
         let mut product = |target: &Target| {
             let compiled = runner.compile(gpu, &graph, target)?;
-            let (outputs, mut sums) = (runner.launch(gpu, &compiled, &arguments, &inputs, &[])?, Vec::new());
+            let (outputs, mut sums) = (runner.launch(gpu, &compiled, &Request::new(&arguments, &inputs))?, Vec::new());
             let keep = |words: &[u32]| sums.extend(words.iter().map(|&word| f32::from_bits(word)));
-            gpu.download(&outputs.buffers[0], 0..4 * len as u64, keep).map(|()| sums)
+            gpu.start_download(runner, &outputs.buffers[0], 0..4 * len as u64)?.read(keep).map(|()| sums)
         };
-        match (product(&plain)?, product(&gpu.target)) {
-            (wanted, Ok(found)) if found == wanted => {}
-            (_, Ok(_) | Err(GpuError::Wgpu(_))) => return Ok(false),
-            (_, Err(other)) => return Err(other),
+        let wanted = product(&plain)?;
+        for _ in 0..if is_software { 1 } else { 4 } {
+            match product(&gpu.target) {
+                Ok(found) if found == wanted => {}
+                Ok(_) | Err(GpuError::Wgpu(_)) => return Ok(false),
+                Err(other) => return Err(other),
+            }
         }
     }
     Ok(true)

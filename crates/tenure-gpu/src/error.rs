@@ -31,12 +31,31 @@ pub enum GpuError {
     #[error(transparent)]
     Limit(#[from] PlanError),
     /// A buffer could not be allocated.
-    #[error("the device is out of memory: {wanted} bytes were asked for, with {live} bytes in use")]
+    #[error(
+        "the device is out of memory: {wanted} bytes were asked for, with {live} bytes in use{}",
+        limit.map(|limit| format!(" and a limit of {limit}")).unwrap_or_default()
+    )]
     OutOfMemory {
         /// The size of the buffer.
         wanted: u64,
         /// What live buffers hold.
         live: u64,
+        /// The limit that the program set.
+        limit: Option<u64>,
+        /// If it was for a graph, the bytes of all that graph's buffers, each with a node that it holds.
+        needs: Vec<(usize, u64)>,
+    },
+    /// In the guarded mode, a kernel reached outside a tensor.
+    #[error("dispatch {dispatch}, a {family} kernel, reached item {index} of {length}; this is a fault in tenure")]
+    OutOfBounds {
+        /// The kind of kernel.
+        family: &'static str,
+        /// Its position in its plan.
+        dispatch: usize,
+        /// The item, which may be a vector.
+        index: u32,
+        /// The items that the tensor has.
+        length: u32,
     },
     /// A user's shader was refused.
     #[error("{0}")]

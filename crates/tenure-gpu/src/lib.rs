@@ -5,6 +5,8 @@ mod bindings;
 mod cooperative;
 mod disk_cache;
 mod error;
+mod guards;
+mod launch;
 mod model;
 mod options;
 mod pipelines;
@@ -12,21 +14,23 @@ mod pool;
 mod queue;
 mod run;
 mod stats;
+mod timing;
 mod transfer;
 
 use std::sync::Arc;
 
 pub use adapter::adapters;
 pub use error::GpuError;
+pub use launch::{Outputs, Request};
 pub use model::DeviceModel;
 pub use options::DeviceOptions;
 use parking_lot::Mutex;
 pub use pool::Buffer;
-pub use run::Outputs;
 pub use stats::Stats;
-pub use tenure_compile::{DeviceClass, Fragments, Target};
+pub use tenure_compile::{DeviceClass, Dispatch, Fragments, Kernel, Plan, Shader, Slot, Target};
 use tenure_graph::DType;
-pub use transfer::Readback;
+pub use timing::Timing;
+pub use transfer::{Readback, Transfer};
 pub use wgpu;
 
 use crate::pool::Pool;
@@ -90,9 +94,23 @@ impl Gpu {
         Ok(self.target.capacity(bytes)?)
     }
 
-    /// Puts the uploads so far ahead of whatever a program submits to the queue itself.
-    pub fn submit_uploads(&self) -> Result<(), GpuError> {
-        self.queue.submit_uploads()
+    /// Readies a buffer with `bytes` of elements for a program's own passes: uploads go ahead of them, and what earlier
+    /// tensors left past the elements is cleared.
+    pub fn lend(&self, buffer: &Buffer, bytes: u64) -> Result<(), GpuError> {
+        let end = bytes.next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
+        if buffer.is_exposed() || end >= buffer.raw().size() {
+            self.queue.submit_uploads()?;
+        } else {
+            self.queue.submit(|encoder| encoder.clear_buffer(buffer.raw(), end, None))?;
+        }
+        buffer.expose();
+        Ok(())
+    }
+
+    /// Keeps tensors' buffers, live and idle, within `bytes`.
+    pub fn set_memory_limit(&self, bytes: Option<u64>) {
+        self.storage.set_limit(bytes);
+        self.runner.lock().forget_retired(self);
     }
 
     /// Waits until everything submitted so far has run.

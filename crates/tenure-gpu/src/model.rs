@@ -5,6 +5,19 @@ use std::time::Duration;
 use tenure_compile::{Plan, Target};
 
 /// A device as its ceilings describe it.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// use tenure::{DeviceClass, DeviceModel, DeviceOptions, Target};
+///
+/// let target = Target::portable(DeviceClass::Gpu);
+/// let model = DeviceModel { target, bandwidth: 1e11, flops: [1e12; 2], dispatch: Default::default() };
+/// let device = Device::open(&DeviceOptions { estimate: Some(model), ..DeviceOptions::from_env()? })?;
+/// let _noise = Tensor::rand([25_000_000], &device);
+/// device.flush()?;
+/// assert_eq!(device.stats().estimated.as_millis(), 1);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct DeviceModel {
     /// Its limits and traits, which decide the plan.

@@ -8,6 +8,13 @@ use crate::{DeviceModel, GpuError};
 const MAX_BINDINGS: usize = 32;
 
 /// How to open a device. [`Self::from_env`] gives the fastest; the other settings serve tests and debugging.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// let device = Device::open(&tenure::DeviceOptions { portable_limits: true, ..tenure::DeviceOptions::from_env()? })?;
+/// assert!(!device.has_f16());
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct DeviceOptions {
     /// Part of the adapter's name, in any case. `None` takes the fastest kind of adapter.
@@ -22,6 +29,9 @@ pub struct DeviceOptions {
     pub max_binding_bytes: Option<u64>,
     /// Does without cooperative matrices.
     pub no_cooperative: bool,
+    /// For tests: has kernels report any access outside a tensor, fills each buffer with NaN before it is used, and waits
+    /// for each submit.
+    pub guarded: bool,
     /// The folder that keeps compiled pipelines between runs, if any.
     pub cache: Option<PathBuf>,
     /// Plans for this other device and counts what it would do, but **computes nothing**: every read gives zeros.
@@ -50,6 +60,7 @@ impl DeviceOptions {
             no_fusion: setting("TENURE_FUSION", &[("on", false), ("off", true)])?.unwrap_or_default(),
             max_binding_bytes: None,
             no_cooperative: setting("TENURE_COOPERATIVE", &[("on", false), ("off", true)])?.unwrap_or_default(),
+            guarded: setting("TENURE_GUARDS", &[("on", true), ("off", false)])?.unwrap_or_default(),
             cache: match std::env::var_os("TENURE_CACHE").filter(|value| !value.is_empty()) {
                 Some(value) => (!value.eq_ignore_ascii_case("off")).then(|| value.into()),
                 None => dirs::cache_dir().map(|folder| folder.join("tenure")),
@@ -70,7 +81,7 @@ impl DeviceOptions {
         let class = self.kernels.unwrap_or(if is_software { DeviceClass::Software } else { DeviceClass::Gpu });
         Target {
             class,
-            max_bindings: bindings.min(MAX_BINDINGS),
+            max_bindings: bindings.saturating_sub(self.guarded.into()).min(MAX_BINDINGS),
             max_binding_bytes: limits
                 .max_storage_buffer_binding_size
                 .min(self.max_binding_bytes.unwrap_or(u64::MAX).max(256)),
@@ -83,6 +94,7 @@ impl DeviceOptions {
             // Software only emulates them.
             fragments: fragments.filter(|_| class == DeviceClass::Gpu),
             fusion: !self.no_fusion,
+            guarded: self.guarded,
         }
     }
 }

@@ -54,7 +54,7 @@ impl Pipelines {
         }
         let mut compiled = FxHashMap::default();
         if !missing.is_empty() {
-            let start = Instant::now();
+            let (start, _span) = (Instant::now(), tracing::info_span!("compile", kernels = missing.len()).entered());
             let threads = missing.len().min(std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
             let (jobs, done) = (Mutex::new(missing.into_iter()), Mutex::new(Vec::new()));
             let work = || {
@@ -86,6 +86,10 @@ impl Pipelines {
         let module = queue.checked(|| unchecked_module(&queue.device, kernel.family(), &source))?;
         let writable = dispatch.bindings.iter().map(|binding| binding.writable);
         queue.checked(|| create(queue, &module, writable, parameters, false, self.disk.as_ref()))
+    }
+
+    pub fn custom_source(&self, id: u32) -> &str {
+        self.custom_ids.iter().find(|(_, known)| **known == id).map_or("", |((source, _), _)| source)
     }
 
     /// Compiles a user's shader, with all of wgpu's checks, and gives its number.

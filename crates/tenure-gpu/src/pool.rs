@@ -80,6 +80,7 @@ struct State {
     idle: FxHashMap<u64, BTreeMap<u64, Idle>>,
     /// Buffers that are gone, but that cached bind groups may still keep alive.
     retired: Vec<u64>,
+    limit: Option<u64>,
     clock: u64,
     live_bytes: u64,
     idle_bytes: u64,
@@ -88,6 +89,15 @@ struct State {
 }
 
 impl State {
+    /// The bytes that the limit leaves beside the live buffers.
+    fn room(&self) -> u64 {
+        self.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.live_bytes))
+    }
+
+    fn shortage(&self, wanted: u64) -> GpuError {
+        GpuError::OutOfMemory { wanted, live: self.live_bytes, limit: self.limit, needs: Vec::new() }
+    }
+
     /// Drops the buffers that have been idle longest, until `allowance` bytes are left.
     fn trim(&mut self, allowance: u64) {
         let idle = self
@@ -133,9 +143,17 @@ impl Pool {
         self.state.lock().trim(0);
     }
 
+    pub fn set_limit(&self, limit: Option<u64>) {
+        let mut state = self.state.lock();
+        state.limit = limit;
+        let room = state.room();
+        state.trim(room);
+    }
+
     /// A buffer of exactly `capacity` bytes, with any contents.
     pub fn take(self: &Arc<Self>, capacity: u64) -> Result<Buffer, GpuError> {
         let mut state = self.state.lock();
+        let room = state.room().checked_sub(capacity).ok_or_else(|| state.shortage(capacity))?;
         let (id, raw) = match state.idle.get_mut(&capacity).and_then(BTreeMap::pop_first) {
             Some((id, idle)) => {
                 state.idle_bytes -= capacity;
@@ -146,8 +164,11 @@ impl Pool {
                 if state.idle_bytes > allowance {
                     state.trim(allowance / 4 * 3);
                 }
+                if state.idle_bytes > room {
+                    return Err(state.shortage(capacity));
+                }
                 state.clock += 1;
-                (state.clock, self.create(capacity, state.live_bytes)?)
+                (state.clock, self.create(capacity)?.ok_or_else(|| state.shortage(capacity))?)
             }
         };
         state.live_bytes += capacity;
@@ -156,14 +177,15 @@ impl Pool {
         Ok(Buffer(Arc::new(Allocation { raw, id, capacity, exposed: AtomicBool::new(false), pool: self.clone() })))
     }
 
-    fn create(&self, size: u64, live: u64) -> Result<wgpu::Buffer, GpuError> {
+    /// `None` if the device has no room.
+    fn create(&self, size: u64) -> Result<Option<wgpu::Buffer>, GpuError> {
         let size = if self.is_hollow { 0 } else { size };
         let descriptor =
             wgpu::BufferDescriptor { label: Some("tenure"), size, usage: self.usage, mapped_at_creation: false };
         self.queue.stats.lock().buffers_created += 1;
         match self.queue.scoped(|| self.queue.device.create_buffer(&descriptor)) {
-            (buffer, None) => Ok(buffer),
-            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(GpuError::OutOfMemory { wanted: size, live }),
+            (buffer, None) => Ok(Some(buffer)),
+            (_, Some(wgpu::Error::OutOfMemory { .. })) => Ok(None),
             (_, Some(other)) => Err(GpuError::wgpu(other)),
         }
     }

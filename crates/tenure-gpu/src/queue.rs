@@ -54,6 +54,12 @@ impl Queue {
         self.device.set_device_lost_callback(move |reason, message| drop(lost.set(format!("{message} ({reason:?})"))));
     }
 
+    /// Counts the device as lost. wgpu may go on after a failed upload or submit, but without writes that were reported
+    /// as made.
+    fn give_up(&self, cause: impl ToString) -> GpuError {
+        GpuError::Lost(self.lost.get_or_init(|| cause.to_string()).clone())
+    }
+
     /// Runs `calls` and gives their result with the first error that wgpu raised in them.
     pub fn scoped<T>(&self, calls: impl FnOnce() -> T) -> (T, Option<wgpu::Error>) {
         let filters = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory];
@@ -83,8 +89,9 @@ impl Queue {
                 belt.write_buffer(encoder, buffer, offset, size).copy_from_slice(piece);
             };
             // The belt panics if it cannot get a staging buffer.
-            let outcome = self.checked(|| catch_unwind(AssertUnwindSafe(stage)))?;
-            outcome.map_err(|_| GpuError::Lost("it had no staging memory for an upload".into()))?;
+            let outcome =
+                self.checked(|| catch_unwind(AssertUnwindSafe(stage))).map_err(|error| self.give_up(error))?;
+            outcome.map_err(|_| self.give_up("it had no staging memory for an upload"))?;
             *staged += piece.len().max(UPLOAD_OVERHEAD);
             if *staged >= MAX_STAGED_BYTES {
                 drop(uploads);
@@ -97,6 +104,15 @@ impl Queue {
 
     /// Submits what `record` encodes, after all earlier uploads.
     pub fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<SubmissionIndex, GpuError> {
+        self.submit_part(false, record)
+    }
+
+    /// Like [`Self::submit`]. One that `continues` the one before counts with it as one in flight.
+    pub fn submit_part(
+        &self,
+        continues: bool,
+        record: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<SubmissionIndex, GpuError> {
         let commands = self.checked(|| {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             record(&mut encoder);
@@ -113,11 +129,17 @@ impl Queue {
                 .submit(uploads.copies.take().map(wgpu::CommandEncoder::finish).into_iter().chain([commands]));
             uploads.belt.recall();
             index
-        })?;
+        });
+        let index = index.map_err(|error| self.give_up(error))?;
         uploads.bytes = 0;
         drop(uploads);
-        let index = index.ok_or_else(|| GpuError::Lost("it took no more work".into()))?;
-        self.in_flight.lock().push_back(index.clone());
+        let index = index.ok_or_else(|| self.give_up("it took no more work"))?;
+        let mut in_flight = self.in_flight.lock();
+        if continues {
+            in_flight.pop_back();
+        }
+        in_flight.push_back(index.clone());
+        drop(in_flight);
         self.stats.lock().submits += 1;
         Ok(index)
     }
@@ -125,16 +147,13 @@ impl Queue {
     pub fn poll(&self, how: PollType) -> Result<(), GpuError> {
         // `poll` panics if the device is lost while it waits.
         let polled = self.checked(|| catch_unwind(AssertUnwindSafe(|| self.device.poll(how))))?;
-        polled
-            .map_err(|_| GpuError::Lost("it stopped while work was running".into()))?
-            .map(drop)
-            .map_err(GpuError::wgpu)
+        polled.map_err(|_| self.give_up("it stopped while work was running"))?.map(drop).map_err(GpuError::wgpu)
     }
 
     /// Runs `wait` and counts its time as spent on the device.
     pub fn waiting<T>(&self, wait: impl FnOnce() -> T) -> T {
         let start = Instant::now();
-        let result = wait();
+        let result = tracing::debug_span!("wait").in_scope(wait);
         self.stats.lock().waited += start.elapsed();
         result
     }

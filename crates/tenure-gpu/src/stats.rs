@@ -5,6 +5,14 @@ use tenure_compile::{Dispatch, Plan, Slot};
 use crate::DeviceModel;
 
 /// Counts since a device was opened, and the memory that it holds now.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// Tensor::rand([100], &device).to_vec::<f32>()?;
+/// assert_eq!(device.stats().dispatches, 1);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use wgpu::{BufferAsyncError, PollType, SubmissionIndex};
 
 use crate::queue::Queue;
+use crate::run::Runner;
 use crate::{Buffer, Gpu, GpuError};
 
 const CHUNK_BYTES: usize = 16 << 20;
@@ -21,7 +22,7 @@ impl Gpu {
         let capacity = self.capacity(bytes.len() as u64)?;
         let buffer = {
             let mut runner = self.runner.lock();
-            let buffer = runner.take(self, capacity)?;
+            let buffer = runner.storage(self, capacity)?;
             runner.forget_retired(self);
             buffer
         };
@@ -37,24 +38,29 @@ impl Gpu {
                 sink(&vec![0; size as usize / 4]);
                 continue;
             }
-            let staging = self.staging_buffer(size)?;
-            let submission = self
-                .queue
-                .submit(|encoder| encoder.copy_buffer_to_buffer(buffer.raw(), start, staging.raw(), 0, size))?;
-            let mut transfer = Transfer::new(self, staging, size, submission);
-            transfer.arrive(true)?;
-            transfer.consume(&mut sink)?;
+            let transfer = self.start_download(&mut self.runner.lock(), buffer, start..start + size)?;
+            transfer.read(&mut sink)?;
         }
         Ok(())
     }
 
-    pub(crate) fn staging_buffer(&self, bytes: u64) -> Result<Buffer, GpuError> {
-        self.staging.take(bytes.next_power_of_two().max(256))
+    pub(crate) fn start_download(
+        &self,
+        runner: &mut Runner,
+        buffer: &Buffer,
+        bytes: Range<u64>,
+    ) -> Result<Transfer, GpuError> {
+        let size = bytes.end - bytes.start;
+        let staging = runner.staging(self, size)?;
+        let copy = |encoder: &mut wgpu::CommandEncoder| {
+            encoder.copy_buffer_to_buffer(buffer.raw(), bytes.start, staging.raw(), 0, size)
+        };
+        self.queue.submit(copy).map(|submission| Transfer::new(self, staging, size, submission))
     }
 }
 
 /// A copy into a staging buffer. It is mapped only if someone asks for it.
-struct Transfer {
+pub struct Transfer {
     queue: Arc<Queue>,
     staging: Buffer,
     bytes: u64,
@@ -65,9 +71,15 @@ struct Transfer {
 }
 
 impl Transfer {
-    fn new(gpu: &Gpu, staging: Buffer, bytes: u64, submission: SubmissionIndex) -> Self {
+    pub(crate) fn new(gpu: &Gpu, staging: Buffer, bytes: u64, submission: SubmissionIndex) -> Self {
         let spins = gpu.info.device_type != wgpu::DeviceType::Cpu;
         Self { queue: gpu.queue.clone(), staging, bytes, submission, spins, mapping: None }
+    }
+
+    /// Waits for the words, and hands them to `read`.
+    pub fn read<T>(mut self, read: impl FnOnce(&[u32]) -> T) -> Result<T, GpuError> {
+        self.arrive(true)?;
+        self.consume(read)
     }
 
     /// Whether the data is mapped, which it always is after waiting.
@@ -128,8 +140,8 @@ enum Progress {
 pub struct Readback(Mutex<Progress>);
 
 impl Readback {
-    pub(crate) fn new(gpu: &Gpu, staging: Buffer, bytes: u64, submission: SubmissionIndex) -> Self {
-        Self(Mutex::new(Progress::Underway(Transfer::new(gpu, staging, bytes, submission))))
+    pub(crate) fn new(transfer: Transfer) -> Self {
+        Self(Mutex::new(Progress::Underway(transfer)))
     }
 
     /// Hands the words to `read`. Without `wait`, gives `None` if the device has not got there yet.

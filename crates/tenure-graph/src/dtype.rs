@@ -1,6 +1,13 @@
 use std::fmt;
 
 /// The type of a tensor's elements. The order is that of promotion: mixing two gives the greater.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!((Tensor::arange(3, &device) * 0.5).dtype()?, DType::F32);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum DType {

@@ -123,6 +123,10 @@ pub struct Product {
 }
 
 /// The formula of one step of a recurrent layer, as PyTorch defines it.
+///
+/// ```
+/// assert_eq!(tenure::Recurrence::Lstm.gates(), 4);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Recurrence {
     /// An Elman cell with `tanh`.
