@@ -13,6 +13,14 @@ thread_local! {
 }
 
 /// Keeps this thread's autocast mode until it is dropped. Bind it to a name: `let _guard = autocast(true);`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (x, _precision) = (Tensor::ones([2, 2], &device), autocast(true));
+/// assert_eq!(x.matmul(&x).dtype()? == DType::F16, device.has_f16());
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[must_use = "autocast goes back when this is dropped"]
 pub struct Autocast(#[expect(dead_code, reason = "held for its `Drop`")] Override<bool>);
 

@@ -11,6 +11,13 @@ use crate::{Result, as_op};
 /// An open GPU, or software adapter. Clones are handles on the same device.
 ///
 /// Each call that opens one gives a separate device, even on the same adapter, and no op mixes devices.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// let device = Device::best()?;
+/// println!("{} through {}", device.info().name, device.info().backend);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device(pub(crate) Arc<Shared>);
 
@@ -79,6 +86,12 @@ impl Device {
     /// What the device has done and holds.
     pub fn stats(&self) -> Stats {
         self.gpu().stats()
+    }
+
+    /// Keeps the buffers of tensors, live and pooled, within `bytes`. Work that needs more fails as it would on a device
+    /// of that size. Staging buffers and compiled kernels are not counted.
+    pub fn set_memory_limit(&self, bytes: Option<u64>) {
+        self.gpu().set_memory_limit(bytes);
     }
 
     /// Submits all of this thread's pending work that something still holds, and does not wait for it.

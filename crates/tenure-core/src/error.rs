@@ -1,5 +1,5 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tenure_gpu::GpuError;
 
@@ -25,9 +25,27 @@ macro_rules! error {
 }
 
 /// The result of anything that looks at a tensor or changes one.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// fn rows(x: &Tensor) -> tenure::Result<usize> {
+///     x.size(0)
+/// }
+/// assert!(rows(&Tensor::scalar(1.0, &device)).is_err());
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The cause of an [`Error`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::ones([2, 3], &device);
+/// assert_eq!(x.matmul(&x).check().unwrap_err().kind(), tenure::ErrorKind::Shape);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -63,6 +81,10 @@ pub enum ErrorKind {
     File,
     /// A dataset failed to give a sample, or panicked.
     Data,
+    /// An op made a NaN within [`find_nan`](crate::find_nan).
+    Nan,
+    /// The ranks of a job disagree, or another one failed.
+    Distributed,
     /// No suitable adapter was found.
     NoAdapter,
     /// The device has no memory left.
@@ -72,6 +94,15 @@ pub enum ErrorKind {
 }
 
 /// What went wrong, in which op, and at which line of the caller.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::ones([2, 3], &device);
+/// let error = x.matmul(&x).relu().to_vec::<f32>().unwrap_err();
+/// assert!(error.to_string().starts_with("`matmul` at "));
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -79,18 +110,25 @@ struct Details {
     kind: ErrorKind,
     message: String,
     site: Option<Site>,
+    /// What could be found out only once the op had ended.
+    postscript: OnceLock<String>,
 }
 
 impl Error {
     /// An error of the op that is running, if any is (see [`as_op`](crate::as_op)).
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), site: Site::running() }))
+        Self(Arc::new(Details { kind, message: message.into(), site: Site::running(), postscript: OnceLock::new() }))
     }
 
     /// The same error, with what it is about before its message.
     #[must_use]
     pub fn within(&self, subject: impl fmt::Display) -> Self {
-        Self(Arc::new(Details { message: format!("{subject}: {}", self.0.message), ..*self.0 }))
+        let (message, postscript) = (format!("{subject}: {}", self.0.message), self.0.postscript.clone());
+        Self(Arc::new(Details { message, postscript, ..*self.0 }))
+    }
+
+    pub(crate) fn add_postscript(&self, text: String) {
+        let _ = self.0.postscript.set(text);
     }
 
     /// What went wrong, without the op and the line.
@@ -111,10 +149,8 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.site {
-            Some(site) => write!(f, "{site}: {}", self.0.message),
-            None => f.write_str(&self.0.message),
-        }
+        self.0.site.map_or(Ok(()), |site| write!(f, "{site}: "))?;
+        write!(f, "{}{}", self.0.message, self.0.postscript.get().map_or("", String::as_str))
     }
 }
 
@@ -135,7 +171,7 @@ impl From<GpuError> for Error {
             GpuError::Limit(_) => ErrorKind::Limit,
             GpuError::OutOfMemory { .. } => ErrorKind::OutOfMemory,
             GpuError::Shader(_) => ErrorKind::Shader,
-            GpuError::Lost(_) | GpuError::Wgpu(_) => ErrorKind::Gpu,
+            GpuError::Lost(_) | GpuError::Wgpu(_) | GpuError::OutOfBounds { .. } => ErrorKind::Gpu,
         };
         Self::new(kind, error.to_string())
     }

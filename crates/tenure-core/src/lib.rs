@@ -10,9 +10,12 @@ mod error;
 mod autocast;
 mod autograd;
 mod device;
+mod nan;
 mod ops;
+mod profile;
 mod record;
 mod sequence;
+mod shortage;
 mod site;
 mod tensor;
 mod update;
@@ -24,13 +27,15 @@ pub use autograd::{
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use half::f16;
+pub use nan::find_nan;
 pub use ops::{
     AttentionOptions, BatchNormOptions, BinaryCrossEntropy, ConvOptions, CrossEntropy, CustomKernel, Generator,
     Interpolation, Ints, MultiMargin, Operand, PadMode, Pool, Reduction, Sizes, Source, einsum, manual_seed,
     with_default_generator,
 };
+pub use profile::{Profile, ProfileRow};
 #[doc(hidden)]
-pub use record::Trace;
+pub use record::{Download, Trace};
 pub use sequence::{PackedSequence, RecurrentCell};
 pub use site::{Site, as_op};
 pub use tensor::{

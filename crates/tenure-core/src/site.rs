@@ -5,13 +5,22 @@ use std::fmt;
 use std::panic::Location;
 use std::thread::LocalKey;
 
-use crate::record;
+use crate::{nan, record, shortage};
 
 thread_local! {
     static RUNNING: Cell<Option<Site>> = const { Cell::new(None) };
 }
 
 /// An op and the place in the user's code that called it.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let mut x = Tensor::zeros([2], &device);
+/// x.add_(1.0)?;
+/// assert_eq!(x.last_writer()?.unwrap().op, "add_");
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Site {
     /// The place.
@@ -50,11 +59,19 @@ impl fmt::Display for Site {
 #[inline]
 pub fn as_op<T>(name: &'static str, body: impl FnOnce() -> T) -> T {
     let outer = Site::running();
-    let result = Site::within(outer.or(Some(Site { op: name, location: Location::caller() })), body);
+    let site = outer.unwrap_or(Site { op: name, location: Location::caller() });
+    let result = Site::within(Some(site), body);
     if outer.is_none() {
-        record::flush_if_large();
+        end_op(site);
     }
     result
+}
+
+/// What has to wait until the op holds no lock.
+fn end_op(site: Site) {
+    nan::check_results(site);
+    shortage::recover();
+    record::flush_if_large();
 }
 
 /// Sets a thread's variable until dropped. It is not `Send`, since it must end on the thread on which it began.

@@ -1,13 +1,19 @@
 //! The writes of one optimizer step, made together or not at all.
 
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::sync::{Arc, Weak};
 
 use tenure_graph::{DType, Pointwise};
 
 use crate::autograd::Rows;
 use crate::record::{self, Array, Faults, Value, WeakValue};
 use crate::tensor::Storage;
-use crate::{Device, Result, Site, Tensor, as_op, no_grad};
+use crate::{Device, Result, Site, Tensor, as_op, nan, no_grad};
+
+thread_local! {
+    /// This thread's writes to running statistics, among them all that are not yet computed.
+    static STATISTICS: RefCell<Vec<Undo>> = const { RefCell::new(Vec::new()) };
+}
 
 enum Change {
     Set(Array),
@@ -18,6 +24,16 @@ enum Change {
 ///
 /// They are ordinary tracked writes without history. If a new value depends on a fault that only the device can see,
 /// such as an index out of range, the device skips them all, and a later step reports the fault.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (weight, mut update) = (Param::new(Tensor::ones([2], &device)), tenure::Update::default());
+/// update.set(&weight, &weight * 0.5)?;
+/// update.commit()?;
+/// assert_eq!(weight.to_vec::<f32>()?, [0.5; 2]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Default)]
 pub struct Update {
     changes: Vec<(Tensor, Change)>,
@@ -29,7 +45,7 @@ pub struct Update {
 
 /// What a storage held before a write. A strong handle would keep the write from being in place.
 struct Undo {
-    storage: Arc<Storage>,
+    storage: Weak<Storage>,
     value: WeakValue,
     /// The old value, if nothing else keeps it.
     _unread: Option<Value>,
@@ -49,6 +65,7 @@ impl Update {
     pub fn set(&mut self, tensor: &Tensor, new: Tensor) -> Result<()> {
         as_op("update", || {
             tensor.check_writable()?;
+            nan::check(&new, "a value that it would store");
             let (old, new) = (tensor.array()?, new.array()?);
             ensure!(
                 old.shape() == new.shape(),
@@ -118,7 +135,8 @@ impl Update {
     #[track_caller]
     fn make(self, submits: bool) -> Result<()> {
         as_op("update", || {
-            let _untracked = no_grad();
+            nan::verdict()?;
+            let (_untracked, replaces) = (no_grad(), self.replaces);
             let mut devices: Vec<Device> = Vec::new();
             for (tensor, _) in &self.changes {
                 let device = tensor.device()?;
@@ -133,7 +151,8 @@ impl Update {
             let result = written.and_then(|()| devices.iter().filter(|_| submits).try_for_each(record::flush));
             match result {
                 Ok(()) if submits => faults.watch(),
-                Ok(()) => {}
+                Ok(()) if replaces => {}
+                Ok(()) => remember_statistics(undo),
                 Err(_) => undo.into_iter().rev().for_each(Undo::restore),
             }
             result
@@ -186,16 +205,41 @@ impl Update {
             tensor.overwrite(&new)?;
             drop(before);
             let (value, _unread) = (old.value.downgrade(), (old.value.holders() == 1).then_some(old.value));
-            undo.push(Undo { storage, value, _unread, version, writer });
+            undo.push(Undo { storage: Arc::downgrade(&storage), value, _unread, version, writer });
         }
         Ok(())
+    }
+}
+
+fn remember_statistics(writes: Vec<Undo>) {
+    let _ = STATISTICS.try_with(|known| {
+        let known = &mut *known.borrow_mut();
+        if known.len() + writes.len() > known.capacity() {
+            known.retain(|undo| undo.value.is_alive());
+        }
+        known.extend(writes.into_iter().map(|undo| Undo { _unread: None, ..undo }));
+    });
+}
+
+/// Undoes the writes to running statistics that are still pending on `device`. After a batch has proved too large, they
+/// would have every later step compute its forward pass again.
+pub(crate) fn take_back_statistics(device: &Device) {
+    for undo in STATISTICS.take().into_iter().rev() {
+        let is_pending = undo.storage.upgrade().is_some_and(|storage| {
+            let contents = storage.contents.lock();
+            contents.version == undo.version + 1 && contents.value.device == *device && contents.value.is_pending()
+        });
+        if is_pending {
+            undo.restore();
+        }
     }
 }
 
 impl Undo {
     /// The old value is still there if the new one, which reads it, was never computed.
     fn restore(self) {
-        let mut contents = self.storage.contents.lock();
+        let Some(storage) = self.storage.upgrade() else { return };
+        let mut contents = storage.contents.lock();
         let old = self.value.upgrade(&contents.value.device.0.capture.lock());
         if let Some(old) = old {
             (contents.value, contents.version, contents.writer) = (old, self.version, self.writer);

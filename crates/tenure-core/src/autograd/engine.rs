@@ -14,9 +14,18 @@ use super::watch::Action;
 use super::{Backward, Contribution, Edge, GradMode, Gradient, Walk, is_grad_enabled};
 use crate::record::{flush_if_keeping_activations, flush_if_large};
 use crate::tensor::Cell;
-use crate::{Result, Site, Tensor, as_op, autocast};
+use crate::{Result, Site, Tensor, as_op, autocast, nan};
 
 /// The settings of [`grad`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::scalar(3.0, &device).with_grad();
+/// let slope = tenure::grad(&[&x.pow(3)], &[&x], tenure::GradOptions { create_graph: true, ..Default::default() })?;
+/// assert_eq!(tenure::grad(&[&slope[0]], &[&x], Default::default())?[0].item::<f32>()?, 18.0);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Default)]
 pub struct GradOptions<'a> {
     /// The gradient of each output. If there are none, each output must be one number, whose gradient is 1.
@@ -162,6 +171,12 @@ impl Pass {
     }
 
     fn send(&mut self, edge: &Edge, mut contribution: Contribution) -> Result<()> {
+        if nan::is_searching() {
+            contribution = contribution.map(|part| {
+                nan::check(&part, "the gradient that it sends back");
+                part
+            });
+        }
         // Here rather than at the end, so that it is recorded next to the kernel that can take it as an epilogue.
         if let Some(factor) = self.stored_factor.as_ref().filter(|_| edge.node.is_leaf()) {
             // An overflow becomes NaN, which no clipping can hide.
@@ -174,6 +189,7 @@ impl Pass {
     }
 
     fn run(&mut self) -> Result<()> {
+        let _span = tracing::debug_span!("backward").entered();
         // Each rule works in the dtypes that its op saved.
         let _own_dtypes = autocast(false);
         while let Some((_, (node, mut sums))) = self.waiting.pop_last() {

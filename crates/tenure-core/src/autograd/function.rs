@@ -11,6 +11,11 @@ use crate::record::Array;
 use crate::{Device, Error, Result, Site, Tensor, as_op};
 
 /// Which of a [`Function`]'s tensors are saved for its backward.
+///
+/// ```
+/// // In a `Function` whose gradient reads neither its inputs nor its outputs:
+/// const KEEP: tenure::Keep = tenure::Keep::Nothing;
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keep {
     /// Neither inputs nor outputs.
@@ -27,6 +32,29 @@ pub enum Keep {
 ///
 /// The rule can read only inputs and outputs, which have their histories, so second derivatives through it are right.
 /// To save an intermediate result, make it another output.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// use tenure::{Call, Function, Result};
+///
+/// struct ReverseGradient;
+///
+/// impl Function for ReverseGradient {
+///     fn forward(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+///         Ok(vec![inputs[0].clone()])
+///     }
+///
+///     fn backward(&self, call: &Call) -> Result<Vec<Option<Tensor>>> {
+///         Ok(vec![Some(-call.grad(0))])
+///     }
+/// }
+///
+/// let x = Tensor::scalar(2.0, &device).with_grad();
+/// ReverseGradient.apply(&[&x])?[0].backward()?;
+/// assert_eq!(x.grad()?.unwrap().item::<f32>()?, -1.0);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Function: Send + Sync + Sized + 'static {
     /// What [`Self::backward`] may read.
     const KEEP: Keep = Keep::Both;
@@ -46,6 +74,13 @@ pub trait Function: Send + Sync + Sized + 'static {
 }
 
 /// One use of a [`Function`], as its backward sees it.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// fn gradient_of_square(call: &tenure::Call) -> tenure::Result<Vec<Option<Tensor>>> {
+///     Ok(vec![call.needs_grad(0).then(|| 2.0 * call.input(0) * call.grad(0))])
+/// }
+/// ```
 pub struct Call<'a> {
     backward: &'a Backward<'a>,
     device: &'a Device,

@@ -10,6 +10,14 @@ thread_local! {
 }
 
 /// Keeps this thread's grad mode until it is dropped. Bind it to a name: `let _guard = no_grad();`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (x, _guard) = (Tensor::ones([2], &device).with_grad(), no_grad());
+/// assert!(!x.exp().requires_grad()?);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[must_use = "grad mode goes back when this is dropped"]
 pub struct GradMode(#[expect(dead_code, reason = "held for its `Drop`")] Override<bool>);
 

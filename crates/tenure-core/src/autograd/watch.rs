@@ -39,6 +39,17 @@ impl Edge {
 }
 
 /// A registered gradient hook. Dropping this leaves the hook in place.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::scalar(1.0, &device).with_grad();
+/// let hook = x.register_hook(|gradient| Some(gradient.clamp(-1.0, 1.0)))?;
+/// (&x * 5.0).backward()?;
+/// hook.remove();
+/// assert_eq!(x.grad()?.unwrap().item::<f32>()?, 1.0);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub struct Hook {
     node: Weak<Node>,
     id: u64,

@@ -8,6 +8,16 @@ use crate::record::Array;
 use crate::{Result, Tensor};
 
 /// An [`Operand`], as ops see it.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// use tenure::{Operand, Source};
+///
+/// assert!(matches!(2.5.source(), Source::Number(2.5, _)));
+/// assert!(matches!(Tensor::ones([2], &device).source(), Source::Tensor(_)));
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
     /// A tensor.
@@ -17,6 +27,14 @@ pub enum Source<'a> {
 }
 
 /// A tensor or a number.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::ones([2], &device);
+/// assert_eq!(x.maximum(3.0).maximum(&x).to_vec::<f32>()?, [3.0; 2]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Operand {
     /// Which of the two it is.
     fn source(&self) -> Source<'_>;
@@ -107,6 +125,15 @@ mod sealed {
 }
 
 /// Dims or sizes: one integer, or an array, slice, vector or tuple of them. A tuple can mix types: `(batch, -1)`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::ones([2, 3, 4], &device);
+/// assert_eq!(x.sum(-1, false).shape()?, x.view((2usize, 3, -1)).sum([2], false).shape()?);
+/// assert_eq!(x.sum((), false).dim()?, 0);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Ints {
     /// The integers.
     fn ints(&self) -> SmallVec<[isize; 6]>;
@@ -164,6 +191,14 @@ tuple_ints!(() (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 tuple_ints!((A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5));
 
 /// A size for each of `N` spatial dims: an array, or one number for all.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::ones([1, 1, 8, 8], &device);
+/// assert_eq!(x.adaptive_avg_pool2d(2).shape()?, x.adaptive_avg_pool2d([2, 2]).shape()?);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Sizes<const N: usize>: Copy {
     /// The sizes.
     fn sizes(self) -> [usize; N];

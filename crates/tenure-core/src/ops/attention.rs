@@ -19,6 +19,15 @@ const BLOCK_ROWS: usize = 128;
 const BLOCK_SCORES: Range<usize> = 1 << 19..1 << 26;
 
 /// The settings of [`Tensor::scaled_dot_product_attention`]. All are off by default.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::randn([1, 2, 5, 8], &device);
+/// let y = x.scaled_dot_product_attention(&x, &x, AttentionOptions { is_causal: true, ..Default::default() });
+/// assert_eq!(y.shape()?, [1, 2, 5, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AttentionOptions<'a> {
     /// A bool that is true where a query may see a key, or a float that is added to the scores. It broadcasts to

@@ -7,6 +7,15 @@ use super::Reduction;
 use crate::{Result, Tensor};
 
 /// The settings of [`Tensor::cross_entropy`] and [`Tensor::nll_loss`]. A [`Reduction`] converts to it.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (logits, labels) = (Tensor::zeros([2, 5], &device), Tensor::arange(2, &device));
+/// let loss = logits.cross_entropy(&labels, tenure::CrossEntropy { label_smoothing: 0.1, ..Default::default() });
+/// assert!((loss.item::<f32>()? - 5f32.ln()).abs() < 1e-5);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct CrossEntropy<'a> {
     /// How the losses become one. The mean is weighted, and leaves out ignored targets.
@@ -32,6 +41,15 @@ impl From<Reduction> for CrossEntropy<'_> {
 }
 
 /// The settings of [`Tensor::multi_margin_loss`]. A [`Reduction`] converts to it.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (scores, labels) = (Tensor::zeros([2, 2], &device), Tensor::arange(2, &device));
+/// let loss = scores.multi_margin_loss(&labels, tenure::MultiMargin { margin: 4.0, ..Default::default() });
+/// assert_eq!(loss.item::<f32>()?, 2.0);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct MultiMargin<'a> {
     /// How the losses become one.

@@ -13,6 +13,14 @@ use crate::{Result, Tensor, autocast};
 /// let options = tenure_core::ConvOptions::<2>::default().stride(2).padding([1, 0]);
 /// assert_eq!(options.stride, [2, 2]);
 /// ```
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (x, weight) = (Tensor::ones([1, 3, 8, 8], &device), Tensor::ones([4, 3, 3, 3], &device));
+/// assert_eq!(x.conv2d(&weight, None, ConvOptions::default().stride(2).padding(1)).shape()?, [1, 4, 4, 4]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConvOptions<const N: usize> {
     /// The step from one window to the next; 1 by default.

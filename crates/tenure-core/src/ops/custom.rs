@@ -14,6 +14,18 @@ type GradientRule = dyn Fn(&Call) -> Result<Vec<Option<Tensor>>> + Send + Sync;
 /// The shader has one entry point. In group 0 it binds each input as `var<storage, read>`, from binding 0 on, and then
 /// the output as `var<storage, read_write>`. Each is a row-major `array<f32>` or `array<i32>` (a bool is an `i32` that
 /// is 0 or 1) whose `arrayLength` is its number of elements. The output starts as zeros, and wgpu checks every access.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let source = "
+///     @group(0) @binding(0) var<storage, read> x: array<f32>;
+///     @group(0) @binding(1) var<storage, read_write> y: array<f32>;
+///     @compute @workgroup_size(1) fn main() { y[0] = x[0] + x[1]; }";
+/// let sum = tenure::CustomKernel::new(source, 1, &device)?.run(&[&Tensor::ones([2], &device)], [1], DType::F32, [1; 3]);
+/// assert_eq!(sum.item::<f32>()?, 2.0);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct CustomKernel {
     device: Device,

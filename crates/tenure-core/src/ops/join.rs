@@ -10,6 +10,14 @@ use crate::record::{Array, check_shape};
 use crate::{Result, Tensor};
 
 /// What [`Tensor::pad`] adds.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::from_slice(&[1.0, 2.0, 3.0], [1, 3], &device);
+/// assert_eq!(x.pad([1, 0], tenure::PadMode::Reflect).to_vec::<f32>()?, [2.0, 1.0, 2.0, 3.0]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PadMode {
     /// This number.

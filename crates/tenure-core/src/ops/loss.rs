@@ -5,6 +5,14 @@ use crate::autograd::Uses;
 use crate::{Result, Tensor};
 
 /// How the losses of the elements or samples become one.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::ones([4], &device);
+/// assert_eq!(x.mse_loss(&x.zeros_like(), Reduction::Sum).item::<f32>()?, 4.0);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Reduction {
     /// They stay apart.
@@ -30,6 +38,15 @@ impl Reduction {
 }
 
 /// The settings of the binary cross-entropies. A [`Reduction`] converts to it.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (logits, positive) = (Tensor::zeros([4], &device), Tensor::scalar(3.0, &device));
+/// let options = tenure::BinaryCrossEntropy { pos_weight: Some(&positive), ..Default::default() };
+/// assert!(logits.binary_cross_entropy_with_logits(&logits.ones_like(), options).item::<f32>()? > 2.0);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BinaryCrossEntropy<'a> {
     /// How the losses become one.

@@ -7,6 +7,14 @@ use crate::autograd::Fused;
 use crate::{Call, Result, Tensor, Update, no_grad};
 
 /// The settings of [`Tensor::batch_norm`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let options = tenure::BatchNormOptions { eps: 1e-3, ..Default::default() };
+/// assert_eq!(Tensor::randn([8, 3], &device).batch_norm(None, None, options).shape()?, [8, 3]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct BatchNormOptions<'a> {
     /// The running mean and variance of each channel. Training updates them in place, and evaluation needs them.

@@ -14,6 +14,14 @@ use crate::{Result, Tensor};
 /// let pool = tenure_core::Pool::<2>::new(3).stride(2).padding(1);
 /// assert_eq!(pool.kernel, [3, 3]);
 /// ```
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let pooled = Tensor::ones([1, 3, 8, 8], &device).max_pool2d(Pool::new(3).stride(2).padding(1));
+/// assert_eq!(pooled.shape()?, [1, 3, 4, 4]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pool<const N: usize> {
     /// The taps of a window.

@@ -28,23 +28,48 @@ pub fn with_default_generator<T>(action: impl FnOnce(&mut Generator) -> T) -> T 
 }
 
 /// A seeded source of random tensors, on any device.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let draw = || tenure::Generator::new(7).randn([3], &device).to_vec::<f32>();
+/// assert_eq!(draw()?, draw()?);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Generator {
     seed: u64,
     draws: u64,
+    /// Set apart from the saved state, so that all ranks of a job can resume from the state of one.
+    #[serde(skip)]
+    stream: u64,
 }
 
 impl Generator {
     /// A generator whose draws depend on `seed` alone.
     pub fn new(seed: u64) -> Self {
-        Self { seed, draws: 0 }
+        Self { seed, draws: 0, stream: 0 }
+    }
+
+    /// Makes its draws unrelated to those of an equal generator in another stream. Each starts in stream 0.
+    pub fn set_stream(&mut self, stream: u64) {
+        self.stream = stream;
+    }
+
+    /// Takes the seed and the position of `saved`, and stays in its stream.
+    pub fn restore(&mut self, saved: &Self) {
+        *self = Self { stream: self.stream, ..*saved };
     }
 
     /// The key of the next draw, which can also seed something else. Neighbouring seeds start far apart.
     pub fn next_key(&mut self) -> u64 {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        const STREAM_STRIDE: u64 = 0xd1b5_4a32_d192_ed03;
         self.draws = self.draws.wrapping_add(1);
-        self.seed.wrapping_mul(GOLDEN_RATIO).wrapping_add(self.draws)
+        self.seed
+            .wrapping_mul(GOLDEN_RATIO)
+            .wrapping_add(self.stream.wrapping_mul(STREAM_STRIDE))
+            .wrapping_add(self.draws)
     }
 
     /// A new generator, seeded by one draw from this one.

@@ -10,6 +10,14 @@ use crate::record::check_shape;
 use crate::{Result, Tensor};
 
 /// How [`Tensor::interpolate`] finds a value between elements.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::from_slice(&[0.0, 1.0], [1, 1, 2], &device);
+/// assert_eq!(x.interpolate([3], tenure::Interpolation::Linear { align_corners: true }).to_vec::<f32>()?, [0.0, 0.5, 1.0]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interpolation {
     /// The element at or before it.
@@ -105,7 +113,7 @@ macro_rules! named_adaptive_pools {
 }
 
 fn check_output_size(size: &[usize]) -> Result<()> {
-    ensure!(check_shape(size).is_ok(), Shape, "no tensor can have the size {size:?}");
+    ensure!(check_shape(size).is_ok(), Limit, "no tensor can have the size {size:?}");
     Ok(())
 }
 

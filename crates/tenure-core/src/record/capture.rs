@@ -6,13 +6,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use smallvec::SmallVec;
-use tenure_gpu::Buffer;
+use tenure_gpu::{Buffer, Request, Transfer};
 use tenure_graph::{Arguments, DType, Graph, Layout, Op};
 
 use super::{Array, State, Value, pending};
-use crate::{Device, Result};
+use crate::profile::Flush;
+use crate::{Device, ErrorKind, Result, Site, shortage};
 
 /// Single numbers that a submit copies to the host unasked, so that reading a loss costs no second submit.
 const MAX_STAGED_SCALARS: usize = 16;
@@ -41,20 +43,43 @@ pub(crate) struct Capture {
     inputs: Vec<Buffer>,
     /// The entries of the held results, in the graph's order.
     outputs: Vec<usize>,
+    /// The flushes so far, while a profile is being taken.
+    pub profile: Option<Vec<Flush>>,
+}
+
+/// Pending values that are to leave for the host while the rest of a flush still runs.
+#[derive(Clone, Copy)]
+pub(super) struct Early<'a> {
+    pub values: &'a [Value],
+    /// What was recorded from this id on runs as soon as its operands are there.
+    pub since: u64,
 }
 
 /// Computes every live pending value that this thread recorded on `device`.
 pub(crate) fn flush(device: &Device) -> Result<()> {
-    run(device, &[], true)
+    run(device, &[], true, None).map(drop)
+}
+
+/// Like [`flush`], and gives the transfer of each early value that it computed.
+pub(super) fn flush_sending(device: &Device, early: Early) -> Result<Vec<Option<Transfer>>> {
+    run(device, &[], true, Some(early))
 }
 
 /// Computes `values`, which are about to be read, and their ancestors.
 pub(crate) fn compute(device: &Device, values: &[&Value]) -> Result<()> {
-    if values.iter().any(|value| value.is_pending()) { run(device, values, false) } else { Ok(()) }
+    if values.iter().any(|value| value.is_pending()) { run(device, values, false, None).map(drop) } else { Ok(()) }
 }
 
-fn run(device: &Device, wanted: &[&Value], mut everything: bool) -> Result<()> {
+fn run(
+    device: &Device,
+    wanted: &[&Value],
+    mut everything: bool,
+    early: Option<Early>,
+) -> Result<Vec<Option<Transfer>>> {
+    let _span = tracing::debug_span!("flush").entered();
     let mut capture = device.0.capture.lock();
+    // Another thread may have panicked in here.
+    capture.clear();
     wanted.iter().for_each(|value| _ = capture.add(value));
     capture.explore();
     // A reader left pending would hold the old value, and each write would have to copy it.
@@ -65,18 +90,22 @@ fn run(device: &Device, wanted: &[&Value], mut everything: bool) -> Result<()> {
         });
         capture.explore();
     }
+    capture.pending.sort_unstable();
+    early.inspect(|early| capture.hoist(early.since));
     capture.build();
-    let result = capture.submit(device, wanted);
+    let result = capture.submit(device, wanted, early.map_or(&[], |early| early.values));
     if !everything {
         pending::count_stored(capture.outputs.iter().map(|&entry| capture.entries[entry].value.bytes()).sum());
     }
     capture.clear();
     drop(capture);
-    result?;
-    if everything {
+    // Work that does not fit must not be tried again by every later flush. Whatever needs it still computes it.
+    if result.as_ref().map_or_else(|error| error.kind() == ErrorKind::OutOfMemory, |_| everything) {
         pending::clear(device);
     }
-    Ok(device.gpu().throttle()?)
+    let transfers = result?;
+    device.gpu().throttle()?;
+    Ok(transfers)
 }
 
 impl Capture {
@@ -104,9 +133,29 @@ impl Capture {
         }
     }
 
-    /// Writes the graph: pending values in the order of recording, each other value just before its first reader.
+    /// Moves each pending value from the id `since` on to just after the last of its operands.
+    fn hoist(&mut self, since: u64) {
+        let mut places = vec![0; self.entries.len()];
+        for &(id, entry) in &self.pending {
+            places[entry] = match &*self.entries[entry].value.state.lock() {
+                State::Pending { operands, .. } if id >= since => {
+                    operands.iter().map(|operand| places[operand.value.mark.load(Relaxed)]).max().unwrap_or(0)
+                }
+                _ => id,
+            };
+        }
+        self.pending.sort_by_key(|&(_, entry)| places[entry]);
+    }
+
+    /// The site of each node of the graph.
+    fn sites(&self) -> Vec<Site> {
+        let mut sites: Vec<_> = self.entries.iter().filter_map(|entry| Some((entry.node?, entry.value.site))).collect();
+        sites.sort_unstable_by_key(|&(node, _)| node);
+        sites.into_iter().map(|(_, site)| site).collect()
+    }
+
+    /// Writes the graph: pending values in their order, each other value just before its first reader.
     fn build(&mut self) {
-        self.pending.sort_unstable();
         for position in 0..self.pending.len() {
             let entry = self.pending[position].1;
             let held = self.is_held(entry);
@@ -148,9 +197,9 @@ impl Capture {
         *self.entries[entry].node.insert(self.graph.nodes().len() - 1)
     }
 
-    fn submit(&mut self, device: &Device, wanted: &[&Value]) -> Result<()> {
+    fn submit(&mut self, device: &Device, wanted: &[&Value], early: &[Value]) -> Result<Vec<Option<Transfer>>> {
         if self.outputs.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let mut scalars = 0..MAX_STAGED_SCALARS;
         let outputs = self.outputs.iter().map(|&entry| &self.entries[entry].value);
@@ -164,7 +213,18 @@ impl Capture {
         });
         let staged: SmallVec<[_; 8]> = staged.map(|(output, value)| (output, value.bytes())).collect();
 
-        let results = device.gpu().run(&self.graph, &self.arguments, &self.inputs, &staged)?;
+        let place = |value: &Value| {
+            Some((outputs.clone().position(|output| output.is(value))?, value.bytes().next_multiple_of(4)))
+        };
+        let early: Vec<_> = early.iter().filter_map(place).collect();
+
+        let (start, timed) = (self.profile.as_ref().map(|_| Instant::now()), self.profile.is_some());
+        let request =
+            Request { arguments: &self.arguments, inputs: &self.inputs, staged: &staged, early: &early, timed };
+        let results = device.gpu().run(&self.graph, &request);
+        let results = results.map_err(|error| shortage::explained(error, device, || self.sites()))?;
+        let flush =
+            results.timing.zip(start).map(|(timing, start)| Flush::new(start, timing, &self.graph, self.sites()));
         let readback = results.readback.map(Arc::new);
         let (mut staged, mut word) = (staged.iter().peekable(), 0);
         for (output, (value, buffer)) in outputs.zip(results.buffers).enumerate() {
@@ -175,7 +235,8 @@ impl Capture {
             };
             word += if is_staged { value.len } else { 0 };
         }
-        Ok(())
+        self.profile.iter_mut().zip(flush).for_each(|(profile, flush)| profile.push(flush));
+        Ok(results.early)
     }
 
     /// Lets go of everything, which must happen under the lock: values that were not held are spent.
@@ -209,6 +270,7 @@ impl Trace {
         let mut capture = device.0.capture.lock();
         arrays.iter().for_each(|array| _ = capture.add(&array.value));
         capture.explore();
+        capture.pending.sort_unstable();
         capture.build();
         let results = arrays.iter().map(|array| (capture.node(&array.value), Layout::clone(&array.layout))).collect();
         let (graph, arguments) = (capture.graph.clone(), capture.arguments.clone());

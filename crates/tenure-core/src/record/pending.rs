@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
 
 use super::{Value, WeakValue};
-use crate::Device;
 use crate::device::Shared;
+use crate::{Device, shortage};
 
 /// Live pending values past which a thread flushes by itself.
 const MAX_VALUES: usize = 1 << 14;
@@ -91,6 +91,8 @@ fn flush_large_lists(all: bool) {
         LISTS.try_with(|lists| lists.borrow_mut().iter_mut().filter_map(large).collect()).unwrap_or_default();
     for device in devices {
         // A failed flush changes nothing, and whatever needs these values next meets the error again.
-        let _ = super::flush(&device);
+        if super::flush(&device).is_err() {
+            shortage::forget();
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use half::f16;
 use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 use tenure_gpu::{Buffer, Readback};
@@ -11,7 +12,7 @@ use tenure_graph::{DType, Op, Pointwise};
 
 use super::bounds::Bounds;
 use super::{Array, Faults, Replay, pending};
-use crate::{Device, Result, Site};
+use crate::{Device, Result, Site, shortage};
 
 /// A number greater than that of everything made before. Sorting by it puts operands before their readers.
 pub(crate) fn next_id() -> u64 {
@@ -100,10 +101,21 @@ impl Value {
         if dtype == DType::F16 {
             return Ok(Array::whole(Self::upload(device, DType::F32, words)?).cast(dtype)?.value);
         }
-        let buffer = device.gpu().upload(bytemuck::cast_slice(words))?;
+        Self::upload_bytes(device, dtype, words.len(), Bounds::of_words(dtype, words), bytemuck::cast_slice(words))
+    }
+
+    /// Uploads `f16`s as they are, if the device stores them so and they make whole words.
+    pub fn upload_halves(device: &Device, halves: &[f16]) -> Option<Result<Self>> {
+        let upload = || {
+            Self::upload_bytes(device, DType::F16, halves.len(), Bounds::any(DType::F16), bytemuck::cast_slice(halves))
+        };
+        (device.has_f16() && !halves.is_empty() && halves.len().is_multiple_of(2)).then(upload)
+    }
+
+    fn upload_bytes(device: &Device, dtype: DType, len: usize, bounds: Bounds, bytes: &[u8]) -> Result<Self> {
+        let buffer = device.gpu().upload(bytes).map_err(|error| shortage::explained(error, device, Vec::new))?;
         pending::count_upload(buffer.capacity());
-        let state = State::Ready { buffer, staged: None };
-        Ok(Self::new(device, dtype, words.len(), Bounds::of_words(dtype, words), Faults::default(), state))
+        Ok(Self::new(device, dtype, len, bounds, Faults::default(), State::Ready { buffer, staged: None }))
     }
 
     /// A value of this one's size in `buffer`, of whose contents nothing is known.

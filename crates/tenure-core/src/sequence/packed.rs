@@ -23,6 +23,14 @@ use crate::{Device, Element, Result, Tensor, as_op};
 /// assert_eq!(packed.map(|tokens| tokens * 10).last().to_vec::<i32>()?, [10, 40, 60]);
 /// # Ok::<(), tenure_core::Error>(())
 /// ```
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let words = PackedSequence::from_slices(&[vec![7], vec![3, 1, 4]], &device)?;
+/// assert_eq!(words.pad(true, 0.0).to_vec::<i32>()?, [7, 0, 0, 3, 1, 4]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct PackedSequence {
     values: Tensor,

@@ -14,6 +14,15 @@ use crate::{Call, PadMode, Result, Tensor, as_op};
 /// The weights of one direction of one recurrent layer, in PyTorch's layouts. The modules in `tenure::nn` use this.
 ///
 /// A state is a list of `[batch, hidden]` tensors: `h`, and for an LSTM `c`. An empty list stands for zeros.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (weight_ih, weight_hh) = (&Tensor::randn([4, 3], &device), &Tensor::randn([4, 4], &device));
+/// let cell = tenure::RecurrentCell { kind: tenure::Recurrence::Tanh, weight_ih, weight_hh, biases: None };
+/// assert_eq!(cell.step(&Tensor::ones([2, 3], &device), &[])?[0].shape()?, [2, 4]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct RecurrentCell<'a> {
     /// The formula.

@@ -9,9 +9,17 @@ use super::registry::{self, Ticket};
 use super::{Era, Storage, View};
 use crate::autograd::{Edge, Gradient};
 use crate::record::Array;
-use crate::{Result, Site};
+use crate::{Result, Site, nan};
 
 /// How a tensor came to be on its storage.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let alias = Tensor::ones([2], &device).detach();
+/// assert_eq!(alias.ownership()?.handles[0].kind, tenure::HandleKind::Alias);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HandleKind {
     /// The storage was made for it.
@@ -81,7 +89,10 @@ impl CellState {
 impl Cell {
     pub fn new(kind: HandleKind, state: CellState) -> Arc<Self> {
         let state = Mutex::new(CellState { kind, ..state });
-        Arc::new_cyclic(|cell| Self { site: Site::current(), state, _ticket: registry::enter(cell.clone()) })
+        let cell =
+            Arc::new_cyclic(|cell| Self { site: Site::current(), state, _ticket: registry::enter(cell.clone()) });
+        nan::note(&cell);
+        cell
     }
 
     /// Where gradients of this tensor go now, if it requires grad.

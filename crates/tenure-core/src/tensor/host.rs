@@ -20,10 +20,21 @@ mod sealed {
         fn words(elements: &[Self]) -> Cow<'_, [u32]> {
             elements.iter().map(|element| element.to_word()).collect()
         }
+
+        fn as_halves(_elements: &[Self]) -> Option<&[half::f16]> {
+            None
+        }
     }
 }
 
 /// A Rust type that a tensor's elements can have: `f32`, [`f16`](struct@f16), `i32` or `bool`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(Tensor::from_slice(&[true, false], [2], &device).to_dtype(DType::I32).to_vec::<i32>()?, [1, 0]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Element: sealed::Word {
     /// The dtype of a tensor of these.
     const DTYPE: DType;
@@ -80,6 +91,10 @@ impl sealed::Word for f16 {
     fn from_word(word: u32) -> Self {
         Self::from_f32(f32::from_bits(word))
     }
+
+    fn as_halves(elements: &[Self]) -> Option<&[f16]> {
+        Some(elements)
+    }
 }
 
 impl Tensor {
@@ -90,7 +105,9 @@ impl Tensor {
             let (shape, given) = (shape.as_ref(), elements.len());
             let needed = check_shape(shape)?;
             ensure!(given == needed, Shape, "shape {shape:?} has {needed} elements, but {given} were given");
-            Ok(Self::from_array(Array::new(Value::upload(device, T::DTYPE, &T::words(elements))?, shape)))
+            let value = T::as_halves(elements).and_then(|halves| Value::upload_halves(device, halves));
+            let value = value.unwrap_or_else(|| Value::upload(device, T::DTYPE, &T::words(elements)))?;
+            Ok(Self::from_array(Array::new(value, shape)))
         })
     }
 

@@ -16,6 +16,14 @@ use crate::{Result, Site, as_op};
 /// Element `[i, j]` is item `offset() + i * strides()[0] + j * strides()[1]` of an array of its dtype. A bool is an
 /// `i32` that is 0 or 1, and on a device without `f16`, an `f16` is an `f32`. The buffer may be longer than the storage,
 /// and has the usages `STORAGE`, `COPY_SRC` and `COPY_DST`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let lease = Tensor::ones([2, 3], &device).select(0, 1).lease()?;
+/// assert!(lease.buffer().size() >= 24 && lease.offset() == 3);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub struct Lease {
     /// Holding the value keeps a write lease from taking the same buffer.
     value: Value,
@@ -37,8 +45,7 @@ impl Lease {
                 value.buffer().expect("a computed copy has a buffer")
             }
         };
-        value.device.gpu().submit_uploads()?;
-        buffer.expose();
+        value.device.gpu().lend(&buffer, value.bytes())?;
         Ok(Self { value, buffer, layout })
     }
 
@@ -67,6 +74,15 @@ impl Lease {
 ///
 /// Until then, other tensors on the storage give an error. Afterwards they all see the write, which counts as one
 /// through [`Tensor::data`]: it has a version and a writer, and changes no history and no gradient.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let mut x = Tensor::zeros([2], &device);
+/// device.wgpu().queue().write_buffer(x.lease_mut()?.buffer(), 0, &7f32.to_le_bytes());
+/// assert_eq!(x.to_vec::<f32>()?, [7.0, 0.0]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub struct WriteLease<'a> {
     lease: Lease,
     storage: Arc<Storage>,

@@ -5,6 +5,8 @@ mod cell;
 mod create;
 mod host;
 mod lease;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod print;
 mod registry;
 mod report;
@@ -38,6 +40,15 @@ use crate::{Device, Error, Result, as_op};
 ///
 /// [`Clone`] makes a copy with its own storage, which is free until one of the two is written. For another handle on
 /// the same tensor, use [`Self::share`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::from_slice(&[1.0, 2.0, 3.0], [3], &device).with_grad();
+/// (&x * &x).sum_all().backward()?;
+/// assert_eq!(x.grad()?.unwrap().to_vec::<f32>()?, [2.0, 4.0, 6.0]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[must_use = "ops return a new tensor; those that work in place end in `_`"]
 pub struct Tensor(Result<Arc<Cell>>);
 

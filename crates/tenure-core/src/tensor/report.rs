@@ -11,6 +11,15 @@ use crate::record::{State, Value};
 use crate::{Device, Site};
 
 /// What one line made and one tensor keeps alive.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let _x = Tensor::from_slice(&[0.0; 1024], [1024], &device);
+/// let largest = &device.memory_report().entries[0];
+/// assert_eq!((largest.bytes, largest.made_by.op), (4096, "from_slice"));
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MemoryEntry {
@@ -27,6 +36,15 @@ pub struct MemoryEntry {
 }
 
 /// The live memory of a device by source line. What several tensors keep is counted once.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let _x = Tensor::from_slice(&[0.0; 1024], [1024], &device);
+/// println!("{}", device.memory_report());
+/// assert_eq!(device.memory_report().bytes(), 4096);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct MemoryReport {
     /// The entries, those with the most bytes and then the most nodes first.

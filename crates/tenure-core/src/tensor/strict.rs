@@ -12,6 +12,15 @@ thread_local! {
 }
 
 /// Keeps this thread strict until it is dropped. See [`strict`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (mut x, _strict) = (Tensor::zeros([2], &device), tenure::strict());
+/// let _alias = x.detach();
+/// assert!(x.add_(1.0).is_err());
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[must_use = "the scope ends when this is dropped"]
 pub struct Strict(#[expect(dead_code, reason = "held for its `Drop`")] Override<bool>);
 

@@ -9,6 +9,14 @@ use super::{Cell, HandleKind, Tensor, registry};
 use crate::{DType, Device, Result, Site};
 
 /// A live tensor, as the ownership table lists it.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let row = Tensor::ones([2, 3], &device).select(0, 1);
+/// assert_eq!(row.ownership()?.handles[0].shape, [3]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Handle {
@@ -23,6 +31,15 @@ pub struct Handle {
 }
 
 /// One storage, with who holds it and who wrote it.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::zeros([2], &device);
+/// x.data().add_(1.0)?;
+/// assert_eq!(x.ownership()?.version, 1);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StorageRow {
@@ -41,6 +58,16 @@ pub struct StorageRow {
 }
 
 /// Every storage of a device that a live tensor is on.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let x = Tensor::zeros([2], &device);
+/// let _view = x.unsqueeze(0);
+/// println!("{}", device.ownership());
+/// assert_eq!(device.ownership().rows.len(), 1);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct OwnershipTable {
     /// The storages, in the order of the lines that made their tensors.

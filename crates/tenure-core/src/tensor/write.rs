@@ -1,9 +1,9 @@
 //! The one path by which elements are written.
 
 use super::{Tensor, strict};
-use crate::Result;
 use crate::autograd::{Edge, Input, is_grad_enabled};
 use crate::record::Array;
+use crate::{Result, nan};
 
 impl Tensor {
     /// Fails unless the elements may be written, whatever the grad mode.
@@ -80,6 +80,7 @@ impl Tensor {
         let mut contents = state.storage.contents.lock();
         let written = Array { value: contents.readable()?.clone(), layout: state.layout.clone() }.written(source)?;
         contents.replace(written);
+        nan::note(self.cell()?);
         Ok(())
     }
 }

@@ -1,0 +1,76 @@
+//! What follows when a device runs out of memory: the error is told who holds it, and the thread is left able to go on
+//! with less.
+
+use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use tenure_gpu::GpuError;
+
+use crate::{Device, Error, Site, update};
+
+/// The lines of each list in the error.
+const LISTED: usize = 5;
+
+struct Shortage {
+    error: Error,
+    device: Device,
+    /// Whether pending work failed, rather than an upload.
+    in_flush: bool,
+}
+
+thread_local! {
+    /// Apart from the details, since every op looks at it and this needs no destructor.
+    static IS_SHORT: Cell<bool> = const { Cell::new(false) };
+    static LATEST: RefCell<Option<Shortage>> = const { RefCell::new(None) };
+}
+
+fn largest(holders: impl Iterator<Item = (Site, u64)>) -> String {
+    let mut by_site = BTreeMap::<_, u64>::new();
+    holders.for_each(|(site, bytes)| *by_site.entry(site).or_default() += bytes);
+    let mut sites = Vec::from_iter(by_site.into_iter().filter(|&(_, bytes)| bytes > 0));
+    sites.sort_by_key(|&(_, bytes)| Reverse(bytes));
+    sites.iter().take(LISTED).fold(String::new(), |mut text, (site, bytes)| {
+        let _ = write!(text, "\n{bytes:>14} bytes from {site}");
+        text
+    })
+}
+
+/// `error` as that of the running op. `sites` gives those of the nodes of the graph that failed, if one did.
+pub(crate) fn explained(error: GpuError, device: &Device, sites: impl FnOnce() -> Vec<Site>) -> Error {
+    let GpuError::OutOfMemory { needs, .. } = &error else { return error.into() };
+    let (mut message, sites) = (error.to_string(), sites());
+    if !needs.is_empty() {
+        let total: u64 = needs.iter().map(|need| need.1).sum();
+        let list = largest(needs.iter().map(|&(node, bytes)| (sites[node], bytes)));
+        let _ = write!(message, "\nthis work needs {total} bytes of its own, the most for{list}");
+    }
+    let error = Error::new(crate::ErrorKind::OutOfMemory, message);
+    let shortage = Shortage { error: error.clone(), device: device.clone(), in_flush: !sites.is_empty() };
+    IS_SHORT.set(LATEST.try_with(|latest| latest.replace(Some(shortage))).is_ok());
+    error
+}
+
+/// For a shortage that the program is not told of.
+pub(crate) fn forget() {
+    if IS_SHORT.replace(false) {
+        LATEST.take();
+    }
+}
+
+#[inline]
+pub(crate) fn recover() {
+    if IS_SHORT.get()
+        && let Some(Shortage { error, device, in_flush }) = LATEST.take()
+    {
+        IS_SHORT.set(false);
+        if in_flush {
+            update::take_back_statistics(&device);
+        }
+        let list = largest(device.memory_report().entries.iter().map(|entry| (entry.made_by, entry.bytes)));
+        if !list.is_empty() {
+            error.add_postscript(format!("\nthe largest holders are{list}"));
+        }
+    }
+}
