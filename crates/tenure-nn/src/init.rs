@@ -5,6 +5,15 @@ use std::f64::consts::{FRAC_2_SQRT_PI, PI, SQRT_2};
 use tenure_core::{Device, Result, Tensor, as_op, ensure, no_grad};
 
 /// Which count of a weight's connections scales it.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// use tenure::nn::init::{Fan, RELU_GAIN, kaiming_normal_};
+///
+/// kaiming_normal_(&mut Conv2d::new(3, 16, 3, &device).weight, Fan::Out, RELU_GAIN)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fan {
     /// Those into one output, which keeps the variance of the forward pass.

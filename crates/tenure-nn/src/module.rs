@@ -5,10 +5,26 @@ use tenure_core::{Device, Result, Tensor, as_op};
 
 use crate::files::{LoadOptions, Unmatched, weights};
 use crate::param::{Named, Param};
+use crate::summary::Summary;
 
 /// Something that holds parameters. Derive it.
 ///
 /// A [`Param`] field is a parameter. A plain [`Tensor`] field is a buffer: it moves with the module and is not trained.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// #[derive(Module)]
+/// struct Scaled {
+///     inner: Linear,
+///     gain: Param,
+/// }
+///
+/// let model = Scaled { inner: Linear::new(4, 2, &device), gain: Param::new(Tensor::ones([2], &device)) };
+/// let names: Vec<_> = model.parameters().into_iter().map(|named| named.name).collect();
+/// assert_eq!(names, ["inner.weight", "inner.bias", "gain"]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Module {
     /// Shows `visitor` each part, with [`Visitor::child`].
     fn visit(&self, visitor: &mut Visitor);
@@ -39,6 +55,11 @@ pub trait Module {
     /// Handles on the parameters and buffers, as in PyTorch: a tied one comes under each of its names.
     fn state_dict(&self) -> Vec<Named> {
         Visitor::over(self).everything
+    }
+
+    /// The parameters and buffers with their shapes and totals, to print.
+    fn summary(&self) -> Result<Summary> {
+        Summary::new(&self.parameters(), &self.buffers())
     }
 
     /// Writes [`Self::state_dict`] to a safetensors file, which replaces any old one only once it is whole.
@@ -86,6 +107,25 @@ pub trait Module {
 }
 
 /// Collects a module's tensors under their names.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// struct Heads(Vec<(String, Linear)>);
+///
+/// impl Module for Heads {
+///     fn visit(&self, visitor: &mut tenure::nn::Visitor) {
+///         self.0.iter().for_each(|(name, head)| visitor.child(name, head));
+///     }
+///
+///     fn set_training(&mut self, training: bool) {
+///         self.0.iter_mut().for_each(|(_, head)| head.set_training(training));
+///     }
+/// }
+///
+/// assert_eq!(Heads(vec![("age".into(), Linear::new(4, 1, &device))]).parameters()[0].name, "age.weight");
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Default)]
 pub struct Visitor {
     path: Vec<String>,
@@ -118,6 +158,18 @@ impl Visitor {
 }
 
 /// A field that knows whether its module is training, as it is at first.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// #[derive(Module, Default)]
+/// struct Noise {
+///     mode: tenure::nn::Mode,
+/// }
+///
+/// let mut noise = Noise::default();
+/// noise.eval();
+/// assert!(!noise.mode.is_training());
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mode {
     evaluating: bool,

@@ -1,11 +1,20 @@
 use std::borrow::Borrow;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Add, Deref, DerefMut, Div, Mul, Neg, Sub};
 
 use tenure_core::{Operand, Source, Tensor, as_op};
 
 /// A weight of a module: a leaf that requires grad. It dereferences to its tensor.
 ///
 /// It is not `Clone`, since a copy would silently stop learning with the original. To tie weights, use [`Self::share`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let table = Embedding::new(100, 8, &device);
+/// let head = Linear { weight: table.weight.share(), bias: None };
+/// assert!(head.weight.is(&table.weight) && Param::new(Tensor::ones([8], &device)).requires_grad()?);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Param(Tensor);
 
@@ -42,7 +51,47 @@ impl Operand for Param {
     }
 }
 
+/// Operators do not look through `Deref`.
+macro_rules! operators {
+    ($trait:ident $name:ident [$($generics:tt)*] |$this:ident: $left:ty, $other:ident: $right:ty| $body:expr) => {
+        impl<$($generics)*> $trait<$right> for $left {
+            type Output = Tensor;
+
+            #[track_caller]
+            fn $name($this, $other: $right) -> Tensor {
+                $body
+            }
+        }
+    };
+    ($($trait:ident $name:ident),*) => {$(
+        operators!($trait $name [T: Operand] |self: &Param, other: T| $trait::$name(&self.0, other));
+        operators!($trait $name [] |self: f64, other: &Param| $trait::$name(self, &other.0));
+        operators!($trait $name [] |self: i32, other: &Param| $trait::$name(self, &other.0));
+    )*};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl Neg for &Param {
+    type Output = Tensor;
+
+    #[track_caller]
+    fn neg(self) -> Tensor {
+        -&self.0
+    }
+}
+
 /// A handle on one of a module's tensors, with its name. It dereferences to the tensor.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// for mut parameter in Linear::new(4, 2, &device).parameters() {
+///     let is_bias = parameter.name.ends_with("bias");
+///     parameter.requires_grad_(is_bias)?;
+/// }
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Named {
     /// The path of fields that leads to it, such as `decoder.0.weight`. It is empty for a tensor from no module.

@@ -154,10 +154,7 @@ fn main() -> Result<()> {
     model.eval();
     let _guard = no_grad();
     let written = model.generate(test_text[..1].to_vec(), sample, &device)?;
-    // A control character from the text must not reach the terminal as a command.
-    let shown =
-        |token: i32| Some(characters[token as usize]).filter(|found| !found.is_control() || found.is_whitespace());
-    println!("{}", written.into_iter().map(|token| shown(token).unwrap_or('\u{fffd}')).collect::<String>());
+    println!("{}", text::printable(written.into_iter().map(|token| characters[token as usize])));
     println!("test_loss={:.4}", test(&model, &Tensor::from_slice(test_text, [test_text.len()], &device))?);
     Ok(())
 }

@@ -24,7 +24,15 @@
 //!
 //! Start at [`Tensor`], [`Device`], [`nn`] and [`optim`].
 
+pub mod testing;
+
 pub use tenure_core::*;
+#[cfg(feature = "mpi")]
+pub use tenure_nn::distributed;
+#[cfg(feature = "npy")]
+pub use tenure_nn::npy;
+#[cfg(feature = "tensorboard")]
+pub use tenure_nn::tensorboard;
 pub use tenure_nn::{Checkpoint, data, nn, optim};
 
 /// What most programs need.

@@ -11,6 +11,14 @@ use tenure_core::{Device, Element, PackedSequence, Result, Tensor, ensure};
 /// | [`Shaped`] | `[batch, shape..]` |
 /// | [`Sequence`] | a [`PackedSequence`] |
 /// | a tuple | a tuple |
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (inputs, labels) = tenure::data::Collate::collate(vec![(vec![1.0, 2.0], 0), (vec![3.0, 4.0], 1)], &device)?;
+/// assert_eq!((inputs.shape()?, labels.shape()?), (vec![2, 2], vec![2]));
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Collate: Sized {
     /// What a batch of these is.
     type Batch: Send + 'static;
@@ -20,10 +28,26 @@ pub trait Collate: Sized {
 }
 
 /// Elements in row-major order, and their shape, as of an image.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let images = vec![tenure::data::Shaped(vec![0.0; 12], vec![3, 2, 2]); 10];
+/// assert_eq!(Loader::from_dataset(images, 4, &device)?.epoch().next().unwrap()?.shape()?, [4, 3, 2, 2]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Shaped<T>(pub Vec<T>, pub Vec<usize>);
 
 /// Elements whose number may differ from sample to sample, such as the tokens of a sentence.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let sentences = [vec![1, 2, 3], vec![4]].map(tenure::data::Sequence).to_vec();
+/// assert_eq!(Loader::from_dataset(sentences, 2, &device)?.in_order().epoch().next().unwrap()?.lengths(), [3, 1]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Sequence<T>(pub Vec<T>);
 

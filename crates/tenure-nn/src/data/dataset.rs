@@ -16,6 +16,12 @@ use super::{Collate, Loader};
 const PREFETCH: usize = 1;
 
 /// Why a sample could not be made. `?` converts any error to this.
+///
+/// ```
+/// fn label(text: &str) -> Result<i32, tenure::data::SampleError> {
+///     Ok(text.trim().parse()?)
+/// }
+/// ```
 pub type SampleError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Samples on the host, by number. A `Vec` of samples is one.
@@ -67,6 +73,13 @@ impl<T: Collate + Clone + Send + Sync + 'static> Dataset for Vec<T> {
 }
 
 /// What a [`Loader`] of a [`Dataset`] holds.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let loader: Loader<tenure::data::Workers<Vec<f32>>> = Loader::from_dataset(vec![0.0; 100], 8, &device)?.workers(2);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub struct Workers<D> {
     dataset: Arc<D>,
     device: Device,
@@ -132,14 +145,14 @@ impl<D: Dataset> Loader<Workers<D>> {
     /// Dropping this waits for each worker to finish the sample that it is on.
     pub fn epoch(&mut self) -> impl ExactSizeIterator<Item = Result<<D::Sample as Collate>::Batch>> + use<D> {
         let epoch = self.order.begin();
-        let (samples, batching, seed) = (Arc::new(epoch.samples()), epoch.batching, !epoch.seed);
+        let (samples, shard, seed) = (Arc::new(epoch.samples()), epoch.shard, !epoch.seed);
         let (first, threads) = (epoch.batches.start, self.source.threads.min(epoch.batches.len()));
         let mut crew = Crew { batches: Vec::new(), threads: Vec::new(), is_dismissed: Arc::default() };
         for worker in 0..threads {
             let (dataset, device) = (self.source.dataset.clone(), self.source.device.clone());
             let (samples, is_dismissed) = (samples.clone(), crew.is_dismissed.clone());
             let make = move |batch: usize| {
-                let indices = &samples[batching.places(batch)];
+                let indices = &samples[shard.places(batch)];
                 let get = |&index: &i32| {
                     ensure!(!is_dismissed.load(Relaxed), Data, "the epoch is over");
                     guarded(|| format!("sample {index}"), || dataset.sample(index as usize, mix(seed, index as u64)))

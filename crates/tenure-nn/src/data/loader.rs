@@ -5,6 +5,15 @@ use tenure_core::{Device, Result, Tensor, as_op, ensure};
 use super::order::Order;
 
 /// A tensor, or a tuple of them, whose first dim counts samples.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let samples = (Tensor::ones([10, 3], &device), Tensor::arange(10, &device));
+/// let (inputs, labels) = Loader::new(samples, 4)?.epoch().next().unwrap()?;
+/// assert_eq!((inputs.shape()?, labels.shape()?), (vec![4, 3], vec![4]));
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Samples: Sized {
     /// The number of samples and the device that they are on.
     fn count(&self) -> Result<(usize, Device)>;
@@ -119,11 +128,11 @@ impl<S: Samples> Loader<S> {
     /// The batches of the next epoch. Each is a copy, so a write to it leaves the data alone.
     pub fn epoch(&mut self) -> impl ExactSizeIterator<Item = Result<S>> + use<S> {
         let (epoch, samples) = (self.order.begin(), self.source.share());
-        let (batching, order) = (epoch.batching, epoch.samples());
+        let (shard, order) = (epoch.shard, epoch.samples());
         let order =
             samples.count().map_or_else(Tensor::from, |(_, device)| Tensor::from_slice(&order, [order.len()], &device));
         epoch.map(move |batch| {
-            let places = batching.places(batch);
+            let places = shard.places(batch);
             samples.take(&order.narrow(0, places.start as isize, places.len()))
         })
     }

@@ -8,6 +8,7 @@ use tenure_core::{Result, ensure, with_default_generator};
 
 use crate::files::{Resumable, Resumption};
 use crate::nn::Named;
+use crate::team::Team;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Batching {
@@ -22,10 +23,30 @@ impl Batching {
         if self.drop_last { self.samples / self.batch_size } else { self.samples.div_ceil(self.batch_size) }
     }
 
-    /// The places in an epoch's order that make up one batch.
+    fn size(&self, batch: usize) -> usize {
+        self.batch_size.min(self.samples - batch * self.batch_size)
+    }
+}
+
+/// One rank's part of each batch.
+#[derive(Clone, Copy)]
+pub(super) struct Shard {
+    batching: Batching,
+    rank: usize,
+    ranks: usize,
+}
+
+impl Shard {
+    fn own(&self, batch: usize) -> Range<usize> {
+        let boundary =
+            |rank: usize| batch * self.batching.batch_size + (self.batching.size(batch) * rank).div_ceil(self.ranks);
+        boundary(self.rank)..boundary(self.rank + 1)
+    }
+
+    /// The places in an epoch's order that make up its part. With none left for it, it repeats one, with no weight.
     pub fn places(&self, batch: usize) -> Range<usize> {
-        let start = batch * self.batch_size;
-        start..start + self.batch_size.min(self.samples - start)
+        let own = self.own(batch);
+        if own.is_empty() { own.start - 1..own.start } else { own }
     }
 }
 
@@ -53,11 +74,13 @@ pub(crate) struct Order {
     position: Arc<Mutex<Position>>,
     /// The latest epoch to be begun. After a load there is none, so the next goes on from the position.
     begun: Option<u64>,
+    pub team: Option<Arc<dyn Team>>,
 }
 
 /// The rest of one epoch.
 pub(super) struct Epoch {
-    pub batching: Batching,
+    pub shard: Shard,
+    team: Option<Arc<dyn Team>>,
     pub seed: u64,
     pub batches: Range<usize>,
     position: Arc<Mutex<Position>>,
@@ -92,6 +115,7 @@ impl Order {
             seed: with_default_generator(|generator| mix(generator.next_key(), 0)),
             position: Arc::default(),
             begun: None,
+            team: None,
         })
     }
 
@@ -111,15 +135,22 @@ impl Order {
         let (seed, batches) = (mix(self.seed, position.epoch), position.batch..self.batching.batches());
         self.begun = Some(position.epoch);
         self.position = Arc::new(Mutex::new(position));
-        Epoch { batching: self.batching, seed, batches, position: self.position.clone() }
+        let (rank, ranks) = self.team.as_ref().map_or((0, 1), |team| (team.rank(), team.size()));
+        Epoch {
+            shard: Shard { batching: self.batching, rank, ranks },
+            team: self.team.clone(),
+            seed,
+            batches,
+            position: self.position.clone(),
+        }
     }
 }
 
 impl Epoch {
     /// The samples in the order of this epoch.
     pub fn samples(&self) -> Vec<i32> {
-        let mut order: Vec<_> = (0..self.batching.samples as i32).collect();
-        for last in (1..order.len()).rev().filter(|_| self.batching.shuffle) {
+        let mut order: Vec<_> = (0..self.shard.batching.samples as i32).collect();
+        for last in (1..order.len()).rev().filter(|_| self.shard.batching.shuffle) {
             order.swap(last, (mix(self.seed, last as u64) % (last as u64 + 1)) as usize);
         }
         order
@@ -138,6 +169,9 @@ impl Epoch {
             "a checkpoint was loaded during this epoch; leave it, and call `epoch` again"
         );
         position.batch = batch + 1;
+        self.team
+            .iter()
+            .for_each(|team| team.note_batch(Some((self.shard.own(batch).len(), self.shard.batching.size(batch)))));
         Ok(())
     }
 }
@@ -146,6 +180,7 @@ impl Drop for Epoch {
     fn drop(&mut self) {
         let mut position = locked(&self.position);
         *position = position.next_epoch();
+        self.team.iter().for_each(|team| team.note_batch(None));
     }
 }
 
@@ -156,12 +191,16 @@ impl Resumable for Order {
         Ok((Facts { batching: self.batching, seed: self.seed, position: self.position() }, Vec::new()))
     }
 
+    fn team(&self) -> Option<Arc<dyn Team>> {
+        self.team.clone()
+    }
+
     fn prepare(&mut self, Facts { batching, seed, position }: Facts) -> Result<Resumption<'_>> {
         ensure!(batching == self.batching, Argument, "it was saved with {batching:?}, not {:?}", self.batching);
         ensure!(position.batch <= batching.batches(), Argument, "its position is past the end of an epoch");
         let finish = move || {
             locked(&self.position).is_stale = true;
-            *self = Self { batching, seed, position: Arc::new(Mutex::new(position)), begun: None };
+            (self.seed, self.position, self.begun) = (seed, Arc::new(Mutex::new(position)), None);
         };
         Ok(Resumption { tensors: Vec::new(), finish: Box::new(finish) })
     }

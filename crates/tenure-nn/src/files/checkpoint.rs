@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tenure_core::{Error, ErrorKind, Generator, Result, Update, as_op, ensure, with_default_generator};
 
-use super::safetensors::{self, Incoming, file_error};
+use super::safetensors::{self, Incoming};
 use super::weights::{self, LoadOptions};
+use super::{checksum, file_error};
 use crate::data::Loader;
 use crate::nn::{Module, Named};
 use crate::optim::{Algorithm, GradScaler, Optimizer};
+use crate::team::Team;
 
 const FORMAT: &str = "1";
 const FORMAT_KEY: &str = "tenure.format";
@@ -27,6 +30,11 @@ pub(crate) trait Resumable {
 
     /// Checks `facts` and changes nothing. It gives the tensors to fill, and what to do once all parts have been read.
     fn prepare(&mut self, facts: Self::Facts) -> Result<Resumption<'_>>;
+
+    /// The ranks that each have this part.
+    fn team(&self) -> Option<Arc<dyn Team>> {
+        None
+    }
 }
 
 pub(crate) struct Resumption<'a> {
@@ -38,6 +46,10 @@ pub(crate) struct Resumption<'a> {
 trait Part {
     fn state(&self) -> Result<(Value, Vec<Named>)>;
     fn prepare(&mut self, facts: Value) -> Result<Resumption<'_>>;
+
+    fn team(&self) -> Option<Arc<dyn Team>> {
+        None
+    }
 }
 
 fn unreadable(error: serde_json::Error) -> Error {
@@ -52,6 +64,10 @@ impl<R: Resumable> Part for &mut R {
 
     fn prepare(&mut self, facts: Value) -> Result<Resumption<'_>> {
         R::prepare(self, serde_json::from_value(facts).map_err(unreadable)?)
+    }
+
+    fn team(&self) -> Option<Arc<dyn Team>> {
+        R::team(self)
     }
 }
 
@@ -152,10 +168,14 @@ impl<'a> Checkpoint<'a> {
         self.with(name, Plain(value))
     }
 
-    /// Writes the file, which replaces any old one only once it is whole.
+    /// Writes the file, which replaces any old one only once it is whole. In a data-parallel job, the first rank writes
+    /// it and the others do nothing.
     #[track_caller]
     pub fn save(self, path: impl AsRef<Path>) -> Result<()> {
         as_op("Checkpoint::save", || {
+            if self.team().is_some_and(|team| team.rank() > 0) {
+                return Ok(());
+            }
             let (path, mut facts, mut tensors) = (path.as_ref(), BTreeMap::new(), Vec::new());
             for (name, part) in &self.parts {
                 let (own, named) = part.state().map_err(|error| error.within(format!("the part {name:?}")))?;
@@ -171,6 +191,7 @@ impl<'a> Checkpoint<'a> {
                 (FORMAT_KEY, FORMAT.into()),
                 (PARTS_KEY, serde_json::to_string(&facts).map_err(unreadable)?),
                 (RANDOM_KEY, random),
+                (checksum::KEY, checksum::BLANK.into()),
             ];
             safetensors::save(&tensors, HashMap::from(texts.map(|(key, text)| (key.into(), text))), path)
         })
@@ -180,40 +201,60 @@ impl<'a> Checkpoint<'a> {
     #[track_caller]
     pub fn load(mut self, path: impl AsRef<Path>) -> Result<()> {
         as_op("Checkpoint::load", || {
-            let (path, file) = (path.as_ref(), Incoming::open(path.as_ref().into())?);
-            let refused = |cause: String| file_error("load", path, cause);
-            let text =
-                |key| file.header.metadata().as_ref().and_then(|texts| texts.get(key)).map_or("", String::as_str);
-            match text(FORMAT_KEY) {
-                FORMAT => {}
-                "" => return Err(refused("it holds weights, not a checkpoint; read it with `Module::load`".into())),
-                other => {
-                    return Err(refused(format!("it has format {other:?}, and this tenure reads format {FORMAT}")));
-                }
-            }
-            let damaged = |error: serde_json::Error| refused(format!("its metadata is damaged: {error}"));
-            let mut facts: BTreeMap<String, Value> = serde_json::from_str(text(PARTS_KEY)).map_err(damaged)?;
-            let random: Generator = serde_json::from_str(text(RANDOM_KEY)).map_err(damaged)?;
-            let mut wanted: Vec<_> = self.parts.iter().map(|(name, _)| name).collect();
-            wanted.sort();
-            if !facts.keys().eq(wanted.iter().copied()) {
-                return Err(refused(format!("it has the parts {:?}, not {wanted:?}", Vec::from_iter(facts.keys()))));
-            }
-
-            let (mut tensors, mut finishes) = (Vec::new(), Vec::new());
-            for (name, part) in &mut self.parts {
-                let resumption = part.prepare(facts.remove(name).unwrap_or_default());
-                let resumption =
-                    resumption.map_err(|error| refused(format!("the part {name:?}: {}", error.message())))?;
-                tensors.extend(prefixed(name, resumption.tensors));
-                finishes.push(resumption.finish);
-            }
-            weights::prepare(&tensors, std::slice::from_ref(&file), path, LoadOptions::default())?.0.record()?;
-            finishes.into_iter().for_each(|finish| finish());
-            with_default_generator(|generator| *generator = random);
+            let team = self.team();
+            let loaded = self.read(path.as_ref());
+            let loaded = match &team {
+                Some(team) => team.agree_on_file(loaded.as_ref().map(|loaded| loaded.checksum.as_str())).and(loaded)?,
+                None => loaded?,
+            };
+            loaded.update.record()?;
+            loaded.finishes.into_iter().for_each(|finish| finish());
+            with_default_generator(|generator| generator.restore(&loaded.random));
             // Computed now, so that the next step finds its inputs as the unbroken run did. What fails here fails there.
-            tensors.iter().filter_map(|named| named.device().ok()).for_each(|device| drop(device.flush()));
+            loaded.tensors.iter().filter_map(|named| named.device().ok()).for_each(|device| drop(device.flush()));
             Ok(())
         })
     }
+
+    /// The ranks that share a part, if any do.
+    fn team(&self) -> Option<Arc<dyn Team>> {
+        self.parts.iter().find_map(|(_, part)| part.team())
+    }
+
+    fn read(&mut self, path: &Path) -> Result<Loaded<'_>> {
+        let file = Incoming::open(path.into())?;
+        let refused = |cause: String| file_error("load", path, cause);
+        match file.text(FORMAT_KEY) {
+            FORMAT => {}
+            "" => return Err(refused("it holds weights, not a checkpoint; read it with `Module::load`".into())),
+            other => return Err(refused(format!("it has format {other:?}, and this tenure reads format {FORMAT}"))),
+        }
+        let damaged = |error: serde_json::Error| refused(format!("its metadata is damaged: {error}"));
+        let mut facts: BTreeMap<String, Value> = serde_json::from_str(file.text(PARTS_KEY)).map_err(damaged)?;
+        let random = serde_json::from_str(file.text(RANDOM_KEY)).map_err(damaged)?;
+        let mut wanted: Vec<_> = self.parts.iter().map(|(name, _)| name).collect();
+        wanted.sort();
+        if !facts.keys().eq(wanted.iter().copied()) {
+            return Err(refused(format!("it has the parts {:?}, not {wanted:?}", Vec::from_iter(facts.keys()))));
+        }
+
+        let (mut tensors, mut finishes) = (Vec::new(), Vec::new());
+        for (name, part) in &mut self.parts {
+            let resumption = part.prepare(facts.remove(name).unwrap_or_default());
+            let resumption = resumption.map_err(|error| refused(format!("the part {name:?}: {}", error.message())))?;
+            tensors.extend(prefixed(name, resumption.tensors));
+            finishes.push(resumption.finish);
+        }
+        let (update, _) = weights::prepare(&tensors, std::slice::from_ref(&file), path, LoadOptions::default())?;
+        Ok(Loaded { update, finishes, tensors, random, checksum: file.text(checksum::KEY).into() })
+    }
+}
+
+/// A file that fits, of which nothing has taken effect yet.
+struct Loaded<'a> {
+    update: Update,
+    finishes: Vec<Box<dyn FnOnce() + 'a>>,
+    tensors: Vec<Named>,
+    random: Generator,
+    checksum: String,
 }

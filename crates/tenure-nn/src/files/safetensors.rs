@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -11,16 +10,14 @@ use std::path::{Path, PathBuf};
 use half::{bf16, f16};
 use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, View};
-use tenure_core::{DType, Error, ErrorKind, Result, Tensor, ensure};
+use tenure_core::{DType, Error, Result, Tensor, ensure};
 
+use super::replace::replace;
+use super::{checksum, file_error};
 use crate::nn::Named;
 
 /// The longest header that the format's own reader takes.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
-
-pub(super) fn file_error(action: &str, path: &Path, cause: impl Display) -> Error {
-    Error::new(ErrorKind::File, format!("cannot {action} {}: {cause}", path.display()))
-}
+pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// A tensor that is brought to the host only when its turn to be written comes.
 struct Outgoing<'a> {
@@ -63,6 +60,7 @@ impl View for Outgoing<'_> {
 
 /// Replaces the file only once all of the new one is on the disk.
 pub(crate) fn save(tensors: &[Named], mut metadata: HashMap<String, String>, path: &Path) -> Result<()> {
+    let _span = tracing::info_span!("save", path = %path.display()).entered();
     let (failure, mut outgoing, mut devices) = (RefCell::new(None), BTreeMap::new(), Vec::new());
     for Named { name, tensor } in tensors {
         let dtype = match tensor.dtype()? {
@@ -74,26 +72,21 @@ pub(crate) fn save(tensors: &[Named], mut metadata: HashMap<String, String>, pat
         let is_new =
             outgoing.insert(name, Outgoing { tensor, dtype, shape: tensor.shape()?, failure: &failure }).is_none();
         ensure!(is_new, Argument, "two tensors are named {name:?}");
+        ensure!(name != "__metadata__", Argument, "safetensors keeps the name {name:?} for itself");
         let device = tensor.device()?;
         if !devices.contains(&device) {
             device.synchronize()?;
             devices.push(device);
         }
     }
-    let failed = |cause: &dyn Display| file_error("write", path, cause);
-    let target = path.canonicalize().unwrap_or(path.into());
-    let folder = tempfile::tempdir_in(target.parent().unwrap_or(&target)).map_err(|error| failed(&error))?;
-    let draft = folder.path().join("weights");
+    let is_sealed = metadata.contains_key(checksum::KEY);
     metadata.insert("format".into(), "pt".into());
-    safetensors::serialize_to_file(outgoing, Some(metadata), &draft).map_err(|error| failed(&error))?;
-    failure.take().map_or(Ok(()), Err)?;
-    let synced = File::options().write(true).open(&draft).and_then(|file| {
-        target.metadata().map_or(Ok(()), |old| file.set_permissions(old.permissions())).and_then(|()| file.sync_all())
-    });
-    synced.and_then(|()| std::fs::rename(&draft, &target)).map_err(|error| failed(&error))?;
-    // The new name reaches the disk with its folder. Not every system lets a folder be opened or synced.
-    let _ = File::open(folder.path().join("..")).and_then(|folder| folder.sync_all());
-    Ok(())
+    replace(path, |draft| {
+        safetensors::serialize_to_file(outgoing, Some(metadata), draft)
+            .map_err(|error| file_error("write", path, error))?;
+        failure.take().map_or(Ok(()), Err)?;
+        if is_sealed { checksum::seal(draft).map_err(|error| file_error("write", path, error)) } else { Ok(()) }
+    })
 }
 
 /// A file whose header has been read and checked.
@@ -107,6 +100,10 @@ pub(super) struct Incoming {
 impl Incoming {
     pub fn open(path: PathBuf) -> Result<Self> {
         let read = || -> Result<_, Box<dyn std::error::Error>> {
+            // Opening a pipe would wait for its other end.
+            if !path.metadata()?.is_file() {
+                return Err("it is not a file".into());
+            }
             let (mut file, mut length) = (File::open(&path)?, [0; 8]);
             let size = file.metadata()?.len();
             let header_bytes =
@@ -125,6 +122,19 @@ impl Incoming {
             Ok(Self { path: path.clone(), file, header, data_start })
         };
         read().map_err(|cause| file_error("read", &path, cause))
+    }
+
+    /// One text of its metadata, or an empty one.
+    pub fn text(&self, key: &str) -> &str {
+        self.header.metadata().as_ref().and_then(|texts| texts.get(key)).map_or("", String::as_str)
+    }
+
+    /// Reads all of it, and fails unless it matches any checksum that it has.
+    pub fn verify(&self) -> Result<()> {
+        match self.text(checksum::KEY) {
+            "" => Ok(()),
+            stated => checksum::verify(&self.file, stated).map_err(|error| file_error("load", &self.path, error)),
+        }
     }
 
     /// The tensor `name`, on the device of `like`.

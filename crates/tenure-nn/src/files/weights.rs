@@ -1,12 +1,14 @@
 //! Matches the tensors of files with those of a module.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use tenure_core::{Result, Update};
 
-use super::safetensors::{Incoming, can_hold, file_error};
+use super::file_error;
+use super::safetensors::{Incoming, MAX_HEADER_BYTES, can_hold};
 use crate::nn::Named;
 
 /// The settings of [`Module::load_with`](crate::nn::Module::load_with).
@@ -27,6 +29,16 @@ pub struct LoadOptions<'a> {
 type Renaming<'a> = dyn Fn(&str) -> Option<String> + 'a;
 
 /// What a partial load left out.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// # let file = tempfile::NamedTempFile::new().unwrap();
+/// Linear::new(4, 2, &device).without_bias().save(&file)?;
+/// let options = tenure::nn::LoadOptions { partial: true, ..Default::default() };
+/// assert_eq!(Linear::new(4, 2, &device).load_with(&file, options)?.missing, ["bias"]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Unmatched {
     /// The module's tensors that kept their values.
@@ -49,8 +61,8 @@ fn shards(path: &Path) -> Result<Vec<PathBuf>> {
         return Ok(vec![path.into()]);
     }
     let file = std::fs::File::open(path).map_err(|error| file_error("read", path, error))?;
-    let index: Index =
-        serde_json::from_reader(std::io::BufReader::new(file)).map_err(|error| file_error("read", path, error))?;
+    let index: Index = serde_json::from_reader(std::io::BufReader::new(file.take(MAX_HEADER_BYTES)))
+        .map_err(|error| file_error("read", path, error))?;
     let beside = |name: PathBuf| match name.file_name() == Some(name.as_os_str()) {
         true => Ok(path.with_file_name(name)),
         false => Err(file_error("read", path, format!("the shard {name:?} is not a file beside it"))),
@@ -72,6 +84,7 @@ pub(super) fn prepare(
     path: &Path,
     options: LoadOptions,
 ) -> Result<(Update, Unmatched)> {
+    let _span = tracing::info_span!("load", path = %path.display()).entered();
     let (mut unused, mut problems) = (BTreeMap::new(), Vec::new());
     for file in files {
         for (stored, info) in file.header.tensors() {
@@ -101,6 +114,7 @@ pub(super) fn prepare(
     if !problems.is_empty() {
         return Err(file_error("load", path, format!("it does not fit the module:\n  {}", problems.join("\n  "))));
     }
+    files.iter().try_for_each(Incoming::verify)?;
     let mut update = Update::replacing();
     for (Named { name, tensor }, file, info) in found {
         let loaded = file.tensor(name, info, tensor)?.to_dtype(tensor.dtype()?);

@@ -6,6 +6,15 @@ use crate::nn::{Linear, Mode, Module, Param};
 /// The keys and values of the tokens so far, for generating one token at a time. Each attention layer needs its own.
 ///
 /// New tokens are written in place, and the room doubles when it runs out.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (mut cache, tokens) = (tenure::nn::KvCache::default(), Tensor::randn([1, 2, 3, 8], &device));
+/// cache.append(&tokens, &tokens)?;
+/// assert_eq!(cache.append(&tokens, &tokens)?.0.shape()?, [1, 2, 6, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Default)]
 pub struct KvCache {
     /// The keys and the values, each `[.., room, width]`.
@@ -70,6 +79,14 @@ impl KvCache {
 /// A mask broadcasts to `[batch, heads, queries, keys]`, and a bool one is **true where a query may look**, as in
 /// [`Tensor::scaled_dot_product_attention`]. PyTorch's module takes the opposite. Dropout is the greater of the layer's
 /// and the options', and is off in evaluation.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (attention, x) = (MultiheadAttention::new(16, 4, &device), Tensor::randn([2, 5, 16], &device));
+/// assert_eq!(attention.forward(&x, &x, &x, AttentionOptions::default()).shape()?, [2, 5, 16]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct MultiheadAttention {
     /// The projections to queries, keys and values, one above another.

@@ -6,6 +6,22 @@ use crate::init::default_uniform;
 use crate::nn::{Mode, Module, Param, Visitor};
 
 /// A module that takes one tensor and gives one.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// #[derive(Module)]
+/// struct Residual(Linear);
+///
+/// impl Layer for Residual {
+///     fn forward(&self, input: &Tensor) -> Tensor {
+///         input + self.0.forward(input).relu()
+///     }
+/// }
+///
+/// let model = Sequential::new().then(Residual(Linear::new(4, 4, &device)));
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Layer: Module + Send + Sync {
     /// Applies the layer.
     #[track_caller]
@@ -13,6 +29,13 @@ pub trait Layer: Module + Send + Sync {
 }
 
 /// `input @ weight.t() + bias`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(Linear::new(4, 2, &device).forward(&Tensor::ones([5, 4], &device)).shape()?, [5, 2]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct Linear {
     /// Of shape `[outputs, inputs]`.
@@ -43,6 +66,13 @@ impl Layer for Linear {
 }
 
 /// A table with a row for each `i32` index.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(Embedding::new(100, 8, &device).forward(&Tensor::arange(5, &device)).shape()?, [5, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct Embedding {
     /// Of shape `[rows, width]`.
@@ -76,6 +106,15 @@ impl Layer for Embedding {
 }
 
 /// [`Tensor::dropout`] while training, and nothing in evaluation.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let mut dropout = Dropout::new(0.5);
+/// dropout.eval();
+/// assert_eq!(dropout.forward(&Tensor::ones([3], &device)).to_vec::<f32>()?, [1.0; 3]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct Dropout {
     /// The probability that an element is dropped.
@@ -99,6 +138,13 @@ impl Layer for Dropout {
 macro_rules! function_layers {
     ($($(#[$doc:meta])* $name:ident: $method:ident($($argument:expr),*);)*) => {$(
         $(#[$doc])*
+        ///
+        /// ```
+        /// # use tenure::{nn::*, prelude::*};
+        /// # let device = Device::best()?;
+        #[doc = concat!(" let model = Sequential::new().then(Linear::new(4, 8, &device)).then(", stringify!($name), ");")]
+        /// # Ok::<(), tenure::Error>(())
+        /// ```
         #[derive(Clone, Copy, Debug, Module)]
         pub struct $name;
 
@@ -126,6 +172,13 @@ function_layers! {
 }
 
 /// [`Tensor::leaky_relu`] as a layer, with its negative slope.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(tenure::nn::LeakyRelu(0.25).forward(&Tensor::scalar(-4.0, &device)).item::<f32>()?, -1.0);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Module)]
 pub struct LeakyRelu(pub f64);
 
@@ -136,6 +189,13 @@ impl Layer for LeakyRelu {
 }
 
 /// A function as a layer. It cannot capture anything, so it cannot hide a parameter from the optimizer.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let model = Sequential::new().then(Linear::new(4, 2, &device)).then(tenure::nn::Lambda(|x| x.softmax(-1)));
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Module)]
 pub struct Lambda(#[module(skip)] pub fn(&Tensor) -> Tensor);
 
@@ -146,6 +206,14 @@ impl Layer for Lambda {
 }
 
 /// Layers applied one after another, and named by their positions.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let model = Sequential::new().then(Linear::new(4, 8, &device)).then(Relu).then(Linear::new(8, 2, &device));
+/// assert_eq!(model.parameters()[2].name, "2.weight");
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Default)]
 pub struct Sequential(Vec<Box<dyn Layer>>);
 

@@ -4,22 +4,73 @@ use crate::init::default_uniform;
 use crate::nn::{Layer, Module, Param};
 
 /// A convolution over one dim.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(Conv1d::new(3, 8, 3, &device).forward(&Tensor::ones([1, 3, 10], &device)).shape()?, [1, 8, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type Conv1d = Conv<1, false>;
 /// A convolution over two dims.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(Conv2d::new(3, 8, 3, &device).forward(&Tensor::ones([1, 3, 9, 9], &device)).shape()?, [1, 8, 7, 7]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type Conv2d = Conv<2, false>;
 /// A convolution over three dims.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(tenure::nn::Conv3d::new(3, 8, [1, 3, 3], &device).weight.shape()?, [8, 3, 1, 3, 3]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type Conv3d = Conv<3, false>;
 /// A transposed convolution over one dim.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(tenure::nn::ConvTranspose1d::new(8, 3, 4, &device).weight.shape()?, [8, 3, 4]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type ConvTranspose1d = Conv<1, true>;
 /// A transposed convolution over two dims.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let layer = ConvTranspose2d::with_options(8, 3, 2, ConvOptions::default().stride(2), &device);
+/// assert_eq!(layer.forward(&Tensor::ones([1, 8, 4, 4], &device)).shape()?, [1, 3, 8, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type ConvTranspose2d = Conv<2, true>;
 /// A transposed convolution over three dims.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(tenure::nn::ConvTranspose3d::new(8, 3, 2, &device).weight.shape()?, [8, 3, 2, 2, 2]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type ConvTranspose3d = Conv<3, true>;
 
 /// [`Tensor::conv`] or [`Tensor::conv_transpose`] with a weight and bias of its own.
 ///
 /// Its weight and its result have their [channels last](Tensor::channels_last) in memory, so flatten them with
 /// `flatten` or `reshape`, not `view`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let depthwise = Conv2d::with_options(8, 8, 3, ConvOptions::default().padding(1).groups(8), &device).without_bias();
+/// assert_eq!(depthwise.forward(&Tensor::ones([1, 8, 5, 5], &device)).shape()?, [1, 8, 5, 5]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct Conv<const N: usize, const TRANSPOSED: bool> {
     /// Of shape `[outputs, inputs / groups, kernel..]`, or transposed, `[inputs, outputs / groups, kernel..]`.

@@ -10,6 +10,16 @@ fn filled(shape: &[usize], value: f32, device: &Device) -> Option<Param> {
 }
 
 /// [`Tensor::batch_norm`] of `[batch, channels, ..]`: PyTorch's `BatchNorm1d`, `2d` and `3d`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let mut norm = BatchNorm::new(3, &device);
+/// norm.forward(&Tensor::randn([8, 3, 4, 4], &device)).check()?; // learns its running statistics
+/// norm.eval();
+/// norm.forward(&Tensor::randn([1, 3, 4, 4], &device)).check()?; // uses them
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct BatchNorm {
     /// Of shape `[channels]`.
@@ -61,6 +71,13 @@ impl Layer for BatchNorm {
 }
 
 /// [`Tensor::layer_norm`] with a weight and bias of its own.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(LayerNorm::new([8], &device).forward(&Tensor::randn([2, 5, 8], &device)).shape()?, [2, 5, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct LayerNorm {
     /// Of the normalised shape.
@@ -94,6 +111,13 @@ impl Layer for LayerNorm {
 }
 
 /// [`Tensor::rms_norm`] with a weight of its own.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(RmsNorm::new([8], &device).forward(&Tensor::randn([2, 5, 8], &device)).shape()?, [2, 5, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct RmsNorm {
     /// Of the normalised shape.
@@ -120,6 +144,13 @@ impl Layer for RmsNorm {
 }
 
 /// [`Tensor::group_norm`] with a weight and bias of its own.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// assert_eq!(GroupNorm::new(2, 8, &device).forward(&Tensor::randn([1, 8, 5], &device)).shape()?, [1, 8, 5]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct GroupNorm {
     /// Of shape `[channels]`.

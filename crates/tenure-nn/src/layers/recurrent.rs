@@ -13,6 +13,16 @@ pub mod kind {
     use tenure_core::{Recurrence, Tensor};
 
     /// A formula, and the Rust type of its state.
+    ///
+    /// ```
+    /// # use tenure::prelude::*;
+    /// # let device = Device::best()?;
+    /// fn layer<K: tenure::nn::kind::Kind>(device: &Device) -> tenure::nn::Recurrent<K> {
+    ///     tenure::nn::Recurrent::new(8, 16, device)
+    /// }
+    /// let lstm: Lstm = layer(&device);
+    /// # Ok::<(), tenure::Error>(())
+    /// ```
     pub trait Kind: Send + Sync {
         /// The formula.
         const RECURRENCE: Recurrence;
@@ -29,6 +39,13 @@ pub mod kind {
     macro_rules! kinds {
         ($($name:ident: $state:ty = |$part:ident| $build:expr, |$whole:ident| $parts:expr;)*) => {$(
             #[doc = concat!("[`Recurrence::", stringify!($name), "`].")]
+            ///
+            /// ```
+            /// # use tenure::{nn::*, prelude::*};
+            /// # let device = Device::best()?;
+            #[doc = concat!(" let layer = Recurrent::<kind::", stringify!($name), ">::new(3, 8, &device);")]
+            /// # Ok::<(), tenure::Error>(())
+            /// ```
             #[derive(Debug)]
             pub struct $name;
 
@@ -56,16 +73,58 @@ pub mod kind {
 }
 
 /// Elman layers with `tanh`. For `relu`, use `Recurrent<kind::Relu>`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (tokens, h) = Rnn::new(3, 8, &device).forward(&Tensor::ones([5, 2, 3], &device), None);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type Rnn = Recurrent<kind::Tanh>;
 /// Layers of gated recurrent units.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (tokens, h) = Gru::new(3, 8, &device).forward(&Tensor::ones([5, 2, 3], &device), None);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type Gru = Recurrent<kind::Gru>;
 /// Layers of long short-term memory, whose state is `(h, c)`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (tokens, (h, c)) = Lstm::new(3, 8, &device).forward(&Tensor::ones([5, 2, 3], &device), None);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type Lstm = Recurrent<kind::Lstm>;
 /// One step of an [`Rnn`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let h = tenure::nn::RnnCell::new(3, 8, &device).forward(&Tensor::ones([2, 3], &device), None);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type RnnCell = Cell<kind::Tanh>;
 /// One step of a [`Gru`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let h = tenure::nn::GruCell::new(3, 8, &device).forward(&Tensor::ones([2, 3], &device), None);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type GruCell = Cell<kind::Gru>;
 /// One step of an [`Lstm`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (h, c) = tenure::nn::LstmCell::new(3, 8, &device).forward(&Tensor::ones([2, 3], &device), None);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type LstmCell = Cell<kind::Lstm>;
 
 /// The state with these parts, or with the error in every part.
@@ -74,6 +133,17 @@ fn state_of<K: Kind>(parts: &Result<Vec<Tensor>>) -> K::State {
 }
 
 /// One step of a recurrent layer, for a loop of your own.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (cell, mut state) = (tenure::nn::GruCell::new(3, 8, &device), None);
+/// for token in Tensor::ones([5, 2, 3], &device).unbind(0)? {
+///     state = Some(cell.forward(&token, state.as_ref()));
+/// }
+/// assert_eq!(state.unwrap().shape()?, [2, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Cell<K> {
     /// Of shape `[gates * hidden, inputs]`.
@@ -136,6 +206,15 @@ impl<K> Module for Cell<K> {
 }
 
 /// What a recurrent layer takes and gives: a [`PackedSequence`], or a [`Tensor`] of sequences of one length.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (gru, padded) = (Gru::new(3, 8, &device), Tensor::ones([5, 2, 3], &device));
+/// let tensor: Tensor = gru.forward(&padded, None).0;
+/// let packed: PackedSequence = gru.forward(&PackedSequence::from_padded(&padded, &[5, 2], false)?, None).0;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Sequences: Sized {
     /// The sequences, packed.
     fn to_packed(&self, batch_first: bool) -> Result<PackedSequence>;
@@ -172,6 +251,14 @@ impl Sequences for Tensor {
 }
 
 /// The settings of [`Recurrent`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let options = tenure::nn::RecurrentOptions { layers: 2, bidirectional: true, ..Default::default() };
+/// assert_eq!(Gru::with_options(3, 8, options, &device).forward(&Tensor::ones([5, 1, 3], &device), None).1.shape()?, [4, 1, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct RecurrentOptions {
     /// How many layers are stacked; 1 by default.
@@ -193,6 +280,15 @@ impl Default for RecurrentOptions {
 }
 
 /// Recurrent layers over whole sequences. See [`Lstm`], [`Gru`] and [`Rnn`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let (lstm, chunk) = (Lstm::new(3, 8, &device), Tensor::ones([5, 2, 3], &device));
+/// let (_, state) = lstm.forward(&chunk, None);
+/// assert_eq!(lstm.forward(&chunk, Some(&state)).0.shape()?, [5, 2, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Recurrent<K> {
     /// For each layer, the cell of each direction.

@@ -7,12 +7,36 @@ use crate::nn::{Dropout, Layer, Module};
 macro_rules! pooling_layers {
     ($($name:ident, $one:ident, $two:ident: $method:ident($field:ty) from $given:ty, $convert:ident;)*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($method), "`] as a layer.")]
+        ///
+        /// ```
+        /// # use tenure::{nn::*, prelude::*};
+        /// # let device = Device::best()?;
+        #[doc = concat!(" let pooled = ", stringify!($two), "::new(2).forward(&Tensor::ones([1, 3, 4, 4], &device));")]
+        /// assert_eq!(pooled.size(-1)?, 2);
+        /// # Ok::<(), tenure::Error>(())
+        /// ```
         #[derive(Clone, Copy, Debug, Module)]
         pub struct $name<const N: usize>(#[module(skip)] pub $field);
 
         #[doc = concat!("[`", stringify!($name), "`] over one dim.")]
+        ///
+        /// ```
+        /// # use tenure::{nn::*, prelude::*};
+        /// # let device = Device::best()?;
+        #[doc = concat!(" let pooled = ", stringify!($one), "::new(2).forward(&Tensor::ones([1, 3, 4], &device));")]
+        /// assert_eq!(pooled.size(-1)?, 2);
+        /// # Ok::<(), tenure::Error>(())
+        /// ```
         pub type $one = $name<1>;
         #[doc = concat!("[`", stringify!($name), "`] over two dims.")]
+        ///
+        /// ```
+        /// # use tenure::{nn::*, prelude::*};
+        /// # let device = Device::best()?;
+        #[doc = concat!(" let pooled = ", stringify!($two), "::new(2).forward(&Tensor::ones([1, 3, 4, 4], &device));")]
+        /// assert_eq!(pooled.size(-1)?, 2);
+        /// # Ok::<(), tenure::Error>(())
+        /// ```
         pub type $two = $name<2>;
 
         impl<const N: usize> $name<N> {
@@ -37,6 +61,14 @@ pooling_layers! {
 }
 
 /// [`Tensor::interpolate`] of `[batch, channels, spatial..]` by a whole factor.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let layer = tenure::nn::Upsample { factor: 2, mode: tenure::Interpolation::Nearest };
+/// assert_eq!(layer.forward(&Tensor::ones([1, 3, 4, 4], &device)).shape()?, [1, 3, 8, 8]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Module)]
 pub struct Upsample {
     /// By how much each spatial dim grows.
@@ -62,6 +94,14 @@ impl Layer for Upsample {
 }
 
 /// [`Dropout`] of whole channels of `[batch, channels, ..]`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let dropped = tenure::nn::Dropout2d::new(0.5).forward(&Tensor::ones([1, 8, 4, 4], &device));
+/// assert_eq!(dropped.amax([2, 3], false).to_vec::<f32>()?, dropped.amin([2, 3], false).to_vec::<f32>()?);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct Dropout2d(Dropout);
 

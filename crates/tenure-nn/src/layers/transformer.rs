@@ -5,6 +5,14 @@ use tenure_core::{AttentionOptions, Device, Tensor, as_op};
 use crate::nn::{Dropout, KvCache, Layer, LayerNorm, Linear, Module, MultiheadAttention, Visitor};
 
 /// The settings of a transformer layer, with PyTorch's defaults.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let options = tenure::nn::TransformerOptions { feedforward: 64, norm_first: true, ..Default::default() };
+/// let block = tenure::nn::TransformerEncoderLayer::new(16, 2, options, &device);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct TransformerOptions {
     /// The width inside the feed-forward block; 2048 by default.
@@ -24,6 +32,14 @@ impl Default for TransformerOptions {
 }
 
 /// Self-attention and a feed-forward block, each with a residual sum and a norm. With `is_causal` it is a GPT block.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let block = tenure::nn::TransformerEncoderLayer::new(16, 2, Default::default(), &device);
+/// assert_eq!(block.forward(&Tensor::randn([2, 5, 16], &device), AttentionOptions::default()).shape()?, [2, 5, 16]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct TransformerEncoderLayer {
     /// The self-attention.
@@ -98,6 +114,16 @@ impl TransformerEncoderLayer {
 }
 
 /// An encoder layer with attention to another sequence, the memory, between its two blocks.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let block = tenure::nn::TransformerDecoderLayer::new(16, 2, Default::default(), &device);
+/// let (target, memory) = (Tensor::randn([2, 3, 16], &device), Tensor::randn([2, 5, 16], &device));
+/// let causal = AttentionOptions { is_causal: true, ..Default::default() };
+/// assert_eq!(block.forward(&target, &memory, causal, AttentionOptions::default()).shape()?, [2, 3, 16]);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct TransformerDecoderLayer {
     /// The parts that an encoder layer has too, under the same names. Its `norm2` goes with the memory.

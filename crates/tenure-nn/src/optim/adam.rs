@@ -4,13 +4,43 @@ use super::optimizer::{check_range, optional_setting, setting};
 use super::{Algorithm, Optimizer, Step};
 
 /// Adam (Kingma and Ba, 2015). Weight decay is added to the gradient.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let adam = Adam::new(Linear::new(4, 2, &device).parameters(), 1e-3)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type Adam = Optimizer<AdamOptions>;
 /// Adam with weight decay that shrinks the parameter directly (Loshchilov and Hutter, 2019).
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let adamw = AdamW::new(Linear::new(4, 2, &device).parameters(), 1e-3)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type AdamW = Optimizer<AdamWOptions>;
 /// The settings of [`AdamW`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let options = tenure::optim::AdamWOptions { weight_decay: 0.1, ..Default::default() };
+/// let adamw = AdamW::with_options(Linear::new(4, 2, &device).parameters(), 1e-3, options)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type AdamWOptions = AdamOptions<true>;
 
 /// The settings of [`Adam`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let options = tenure::optim::AdamOptions { betas: (0.5, 0.999), ..Default::default() };
+/// let adam = Adam::with_options(Linear::new(4, 2, &device).parameters(), 2e-4, options)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct AdamOptions<const DECOUPLED: bool = false> {
     /// How slowly the means of the gradient and of its square forget; 0.9 and 0.999 by default.

@@ -6,11 +6,35 @@ use super::optimizer::{check_range, optional_setting, setting};
 use super::{Algorithm, Optimizer, Step};
 
 /// RMSprop, which divides by the root of a running mean of squared gradients.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let rmsprop = tenure::optim::RmsProp::new(Linear::new(4, 2, &device).parameters(), 0.01)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type RmsProp = Optimizer<RmsPropOptions>;
 /// Adagrad (Duchi, Hazan and Singer, 2011), which divides by the root of their sum.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let adagrad = tenure::optim::Adagrad::new(Linear::new(4, 2, &device).parameters(), 0.01)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type Adagrad = Optimizer<AdagradOptions>;
 
 /// The settings of [`RmsProp`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// use tenure::optim::{RmsProp, RmsPropOptions};
+///
+/// let options = RmsPropOptions { momentum: 0.9, ..Default::default() };
+/// let rmsprop = RmsProp::with_options(Linear::new(4, 2, &device).parameters(), 0.01, options)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct RmsPropOptions {
     /// How slowly the mean forgets; 0.99 by default.
@@ -32,6 +56,16 @@ impl Default for RmsPropOptions {
 }
 
 /// The settings of [`Adagrad`].
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// use tenure::optim::{Adagrad, AdagradOptions};
+///
+/// let options = AdagradOptions { eps: 1e-6, ..Default::default() };
+/// let adagrad = Adagrad::with_options(Linear::new(4, 2, &device).parameters(), 0.01, options)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct AdagradOptions {
     /// After `n` steps, the learning rate is divided by `1 + n * lr_decay`.

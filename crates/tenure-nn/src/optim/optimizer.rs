@@ -2,13 +2,46 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeBounds;
+use std::sync::Arc;
 
 use tenure_core::{DType, Device, Result, Tensor, Update, as_op, ensure, no_grad};
 
 use super::Schedule;
 use crate::nn::Named;
+use crate::team::Exchange;
 
 /// The settings and formula of an optimizer.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// use tenure::Result;
+/// use tenure::optim::{Algorithm, Optimizer, Step};
+///
+/// #[derive(Default)]
+/// struct SignDescent;
+///
+/// impl Algorithm for SignDescent {
+///     type Shared = f64;
+///
+///     fn name(&self) -> &'static str { "sign descent" }
+///     fn check(&self) -> Result<()> { Ok(()) }
+///     fn initial_state(&self) -> Vec<f64> { Vec::new() }
+///     fn counts_steps(&self) -> bool { false }
+///     fn share(&self, lr: f64, _: &Tensor, _: &Device) -> f64 { lr }
+///
+///     fn apply(&self, lr: &f64, step: Step) -> Result<()> {
+///         let new = step.parameter - step.gradient(None)?.sign() * *lr;
+///         step.update.set(step.parameter, new)
+///     }
+/// }
+///
+/// let weight = Param::new(Tensor::scalar(3.0, &device));
+/// weight.square().backward()?;
+/// Optimizer::<SignDescent>::new([&weight], 0.5)?.step()?;
+/// assert_eq!(weight.item::<f32>()?, 2.5);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub trait Algorithm: Default {
     /// The numbers that a step works out once for all its parameters.
     type Shared;
@@ -33,6 +66,13 @@ pub trait Algorithm: Default {
 }
 
 /// One parameter's part in a step.
+///
+/// ```
+/// fn heavy_ball(lr: f64, mut step: tenure::optim::Step) -> tenure::Result<()> {
+///     let velocity = step.keep(0, &step.state[0] * 0.9 + step.gradient(None)?)?;
+///     step.update.set(step.parameter, step.parameter - velocity * lr)
+/// }
+/// ```
 pub struct Step<'a> {
     /// The parameter, which has a gradient.
     pub parameter: &'a Tensor,
@@ -93,12 +133,25 @@ pub(super) struct Group<A> {
 }
 
 /// Updates parameters from their gradients. See [`Sgd`](super::Sgd), [`Adam`](super::Adam) and the other aliases.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let weight = Param::new(Tensor::scalar(3.0, &device));
+/// let mut sgd = Sgd::new([&weight], 0.25)?;
+/// sgd.zero_grad();
+/// weight.square().backward()?;
+/// sgd.step()?;
+/// assert_eq!(weight.item::<f32>()?, 1.5);
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub struct Optimizer<A> {
     pub(super) groups: Vec<Group<A>>,
     pub(super) slots: Vec<Slot>,
     schedule: Schedule,
     pub(super) steps_taken: u64,
     allows_unused: bool,
+    pub(crate) exchange: Option<Arc<dyn Exchange>>,
 }
 
 impl<A: Algorithm> Optimizer<A> {
@@ -112,7 +165,7 @@ impl<A: Algorithm> Optimizer<A> {
     #[track_caller]
     pub fn with_options(parameters: impl IntoIterator<Item: Into<Named>>, lr: f64, options: A) -> Result<Self> {
         let (groups, slots, schedule) = (Vec::new(), Vec::new(), Schedule::constant());
-        let mut optimizer = Self { groups, slots, schedule, steps_taken: 0, allows_unused: false };
+        let mut optimizer = Self { groups, slots, schedule, steps_taken: 0, allows_unused: false, exchange: None };
         as_op("Optimizer::new", || optimizer.add_group(parameters, lr, options)).map(|_| optimizer)
     }
 
@@ -127,6 +180,7 @@ impl<A: Algorithm> Optimizer<A> {
     ) -> Result<usize> {
         let parameters: Vec<Named> = parameters.into_iter().map(Into::into).collect();
         as_op("add_group", || {
+            ensure!(self.exchange.is_none(), Argument, "add all groups before making an optimizer data-parallel");
             check_range("lr", lr, 0.0..)?;
             options.check()?;
             let earlier = self.parameters().map(|parameter| parameter.id()).collect::<Result<HashSet<_>>>()?;
@@ -191,6 +245,11 @@ impl<A: Algorithm> Optimizer<A> {
         })
     }
 
+    #[cfg(feature = "mpi")]
+    pub(crate) fn has_stepped(&self) -> bool {
+        self.steps_taken > 0
+    }
+
     /// The parameters.
     pub fn parameters(&self) -> impl Iterator<Item = &Named> {
         self.slots.iter().map(|slot| &slot.parameter)
@@ -214,48 +273,63 @@ impl<A: Algorithm> Optimizer<A> {
     /// The first step fails if a parameter has no gradient, unless [`Self::allow_unused`] was called.
     #[track_caller]
     pub fn step(&mut self) -> Result<()> {
-        self.step_with(Update::default())
+        self.step_with(|_| Ok(Update::default()))
     }
 
-    /// A step whose changes come after those in `update`.
+    /// In a data-parallel job, gives every rank the mean gradients now, which `step` and clipping otherwise do by
+    /// themselves. Call it on all ranks before looking at gradients in any other way. In one process it does nothing.
     #[track_caller]
-    pub(super) fn step_with(&mut self, mut update: Update) -> Result<()> {
+    pub fn average_gradients(&self) -> Result<()> {
+        as_op("average_gradients", || self.exchange.as_ref().map_or(Ok(()), |exchange| exchange.average()))
+    }
+
+    /// A step whose changes come after those that `prepare` works out from the final gradients.
+    #[track_caller]
+    pub(super) fn step_with(&mut self, prepare: impl Fn(&Self) -> Result<Update>) -> Result<()> {
         as_op("step", || {
-            let _untracked = no_grad();
-            let active = self.slots.iter().map(|slot| slot.parameter.has_grad()).collect::<Result<Vec<_>>>()?;
-            if !self.allows_unused {
-                let unused = self.slots.iter().zip(&active).filter(|(slot, active)| slot.is_new && !**active);
-                let names: Vec<_> = unused.map(|(slot, _)| slot.parameter.name.as_str()).collect();
-                ensure!(
-                    names.is_empty(),
-                    NoHistory,
-                    "no gradient reached {}; if that is intended, call `allow_unused`",
-                    names.join(", ")
-                );
-            }
-            for (steps, members) in self.cohorts(&active)? {
-                let (number, device) = (&steps + 1, steps.device()?);
-                let Group { algorithm, lr } = &self.groups[self.slots[members[0]].group];
-                let shared = algorithm.share(lr * self.schedule.factor(self.steps_taken), &number, &device);
-                for member in members {
-                    let Slot { parameter, state, .. } = &mut self.slots[member];
-                    if state.is_empty() {
-                        *state =
-                            algorithm.initial_state().into_iter().map(|value| parameter.full_like(value)).collect();
-                    } else if state[0].device()? != device {
-                        Tensor::move_to(state, &device)?;
-                    }
-                    algorithm.apply(&shared, Step { parameter, state, update: &mut update })?;
-                }
-                if algorithm.counts_steps() {
-                    update.set(&steps, number)?;
-                }
-            }
-            update.commit()?;
-            self.slots.iter_mut().for_each(|slot| slot.is_new = false);
-            self.steps_taken = self.steps_taken.saturating_add(1);
-            Ok(())
+            let _span = tracing::debug_span!("step", number = self.steps_taken).entered();
+            let Some(exchange) = self.exchange.clone() else { return self.apply(prepare(self)?) };
+            let factor = self.schedule.factor(self.steps_taken);
+            let rates = self.groups.iter().map(|group| (group.lr * factor).to_bits());
+            let settings: Vec<_> = rates.chain([self.steps_taken]).collect();
+            exchange.step(&settings, &mut || self.apply(prepare(self)?))
         })
+    }
+
+    fn apply(&mut self, mut update: Update) -> Result<()> {
+        let _untracked = no_grad();
+        let active = self.slots.iter().map(|slot| slot.parameter.has_grad()).collect::<Result<Vec<_>>>()?;
+        if !self.allows_unused {
+            let unused = self.slots.iter().zip(&active).filter(|(slot, active)| slot.is_new && !**active);
+            let names: Vec<_> = unused.map(|(slot, _)| slot.parameter.name.as_str()).collect();
+            ensure!(
+                names.is_empty(),
+                NoHistory,
+                "no gradient reached {}; if that is intended, call `allow_unused`",
+                names.join(", ")
+            );
+        }
+        for (steps, members) in self.cohorts(&active)? {
+            let (number, device) = (&steps + 1, steps.device()?);
+            let Group { algorithm, lr } = &self.groups[self.slots[members[0]].group];
+            let shared = algorithm.share(lr * self.schedule.factor(self.steps_taken), &number, &device);
+            for member in members {
+                let Slot { parameter, state, .. } = &mut self.slots[member];
+                if state.is_empty() {
+                    *state = algorithm.initial_state().into_iter().map(|value| parameter.full_like(value)).collect();
+                } else if state[0].device()? != device {
+                    Tensor::move_to(state, &device)?;
+                }
+                algorithm.apply(&shared, Step { parameter, state, update: &mut update })?;
+            }
+            if algorithm.counts_steps() {
+                update.set(&steps, number)?;
+            }
+        }
+        update.commit()?;
+        self.slots.iter_mut().for_each(|slot| slot.is_new = false);
+        self.steps_taken = self.steps_taken.saturating_add(1);
+        Ok(())
     }
 
     /// The active slots of each group, gathered by a step count that is on their device and that no other slot shares.

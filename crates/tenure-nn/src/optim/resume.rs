@@ -1,6 +1,7 @@
 //! An optimizer's part of a checkpoint.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tenure_core::{Result, Tensor, ensure};
@@ -9,6 +10,7 @@ use super::optimizer::check_range;
 use super::{Algorithm, Optimizer};
 use crate::files::{Resumable, Resumption};
 use crate::nn::Named;
+use crate::team::Team;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Facts {
@@ -61,6 +63,10 @@ impl<A: Algorithm> Resumable for Optimizer<A> {
         }
         let rates = self.groups.iter().map(|group| group.lr).collect();
         Ok((Facts { algorithm: self.algorithm_name(), rates, steps_taken: self.steps_taken, parameters }, tensors))
+    }
+
+    fn team(&self) -> Option<Arc<dyn Team>> {
+        self.exchange.as_ref().map(|exchange| exchange.team())
     }
 
     fn prepare(&mut self, facts: Facts) -> Result<Resumption<'_>> {

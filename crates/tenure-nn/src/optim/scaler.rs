@@ -33,6 +33,17 @@ fn summary(gradient: &Tensor) -> Result<Tensor> {
 ///
 /// A step whose gradients overflow is skipped and halves the scale, and 2,000 good steps double it. The device decides
 /// both, so nothing waits. Unlike PyTorch's, the stored gradients are already unscaled, and there is no `update`.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let model = Linear::new(4, 1, &device);
+/// let (mut sgd, mut scaler) = (Sgd::new(model.parameters(), 0.1)?, GradScaler::new(true, &device));
+/// let _precision = autocast(true);
+/// scaler.backward(&model.forward(&Tensor::ones([2, 4], &device)).mean_all())?;
+/// scaler.step(&mut sgd)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct GradScaler {
     /// The scale and the good steps since it changed, unless scaling is off.
@@ -75,7 +86,7 @@ impl GradScaler {
     #[track_caller]
     pub fn step<A: Algorithm>(&mut self, optimizer: &mut Optimizer<A>) -> Result<()> {
         let Some([scale, good_steps]) = &self.state else { return optimizer.step() };
-        as_op("step", || {
+        optimizer.step_with(|optimizer| {
             let _untracked = no_grad();
             let mut suspects = vec![scale.view(1)];
             for parameter in optimizer.parameters() {
@@ -88,8 +99,7 @@ impl GradScaler {
             update.set(scale, (scale * factor).clamp(SCALES[0], SCALES[1]))?;
             update.set(good_steps, run.remainder(GROWTH_INTERVAL))?;
             update.skip_later_changes_if(&overflowed)?;
-            drop((suspects, overflowed, run));
-            optimizer.step_with(update)
+            Ok(update)
         })
     }
 }

@@ -16,6 +16,15 @@ enum Decay {
 ///
 /// The optimizer [follows it](super::Optimizer::with_schedule) by itself, and every count is of its steps: for a number
 /// of epochs, multiply by the batches in one.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let schedule = Schedule::cosine(1000, 0.1).with_warm_up(50);
+/// let adam = Adam::new(Linear::new(4, 2, &device).parameters(), 1e-3)?.with_schedule(schedule)?;
+/// assert!(adam.scheduled_lr() < adam.lr());
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
     decay: Decay,

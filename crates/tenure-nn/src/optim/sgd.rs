@@ -5,9 +5,24 @@ use super::{Algorithm, Optimizer, Step};
 
 /// Stochastic gradient descent. Without momentum or weight decay, it touches only the rows of an embedding that were
 /// looked up.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let sgd = Sgd::new(Linear::new(4, 2, &device).parameters(), 0.1)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 pub type Sgd = Optimizer<SgdOptions>;
 
 /// The settings of [`Sgd`]. All are off by default.
+///
+/// ```
+/// # use tenure::prelude::*;
+/// # let device = Device::best()?;
+/// let options = tenure::optim::SgdOptions { momentum: 0.9, nesterov: true, ..Default::default() };
+/// let sgd = Sgd::with_options(Linear::new(4, 2, &device).parameters(), 0.1, options)?;
+/// # Ok::<(), tenure::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SgdOptions {
     /// The share of the last step's direction that carries over.

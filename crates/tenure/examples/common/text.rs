@@ -18,3 +18,9 @@ pub fn read(path: &Path) -> Result<String> {
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
+
+/// `text` with no control character that could reach a terminal as a command.
+#[allow(dead_code, reason = "not every example writes text")]
+pub fn printable(text: impl Iterator<Item = char>) -> String {
+    text.map(|found| if found.is_control() && !matches!(found, '\n' | '\t') { '\u{fffd}' } else { found }).collect()
+}

@@ -1,5 +1,6 @@
 //! Trains a variational autoencoder, and draws what it learned.
 
+#[path = "../common/digits.rs"]
 mod digits;
 #[path = "../common/idx.rs"]
 mod idx;
