@@ -1,119 +1,125 @@
-//! Times blocks of steps, with one wait at the end of each, and reports the median block.
+//! Times blocks of steps, with one wait at the end of each.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-use tenure::{Device, Result, Tensor, manual_seed};
+use tenure::{Device, Profile, Result, Tensor, manual_seed};
 
+use crate::ranks::Ranks;
+use crate::report::{Counts, Exchange, Report};
 use crate::{Precision, Settings, Step, Workload};
 
-const BLOCKS: u32 = 7;
+const BLOCKS: usize = 7;
 /// Steps after the first that may still compile, since optimizer state exists only from the second on.
 const WARM_UP_STEPS: u32 = 3;
-
-/// What a workload measured.
-#[derive(Debug, Serialize)]
-pub struct Report {
-    /// The workload's name.
-    pub workload: &'static str,
-    /// The adapter's name.
-    pub adapter: String,
-    /// The type of the arithmetic.
-    pub precision: Precision,
-    /// Milliseconds a step.
-    pub ms: f64,
-    /// Seconds for the first step, every compile included.
-    pub first_step_s: f64,
-    /// Microseconds a step on the calling thread, waits for the device excluded.
-    pub host_us: f64,
-    /// Dispatches a step.
-    pub dispatches: u64,
-    /// The most that tensors' buffers, live and pooled, held at once.
-    pub peak_mib: f64,
-    /// The loss of the first step.
-    pub first_loss: Option<f32>,
-    /// The loss of the last.
-    pub last_loss: Option<f32>,
-}
 
 /// A block's figures, for each of its steps.
 struct Block {
     time: Duration,
     host_time: Duration,
-    dispatches: u64,
+    exchange: [Duration; 3],
+    counts: Counts,
     loss: Option<f32>,
 }
 
-fn run_block(device: &Device, step: &mut Step, steps: u32) -> Result<Block> {
-    let (before, start) = (device.stats(), Instant::now());
-    for _ in 1..steps {
-        drop(step()?);
+/// A step with the device that it runs on, and any ranks that run it too.
+struct Timer<'a> {
+    device: &'a Device,
+    step: Step,
+    ranks: Option<&'a Ranks>,
+}
+
+impl Timer<'_> {
+    fn block(&mut self, steps: u32) -> Result<Block> {
+        let exchange = || self.ranks.map(Ranks::exchange_times).unwrap_or_default();
+        let (before, exchanged, start) = (self.device.stats(), exchange(), Instant::now());
+        for _ in 1..steps {
+            drop((self.step)()?);
+        }
+        let loss = (self.step)()?;
+        self.device.synchronize()?;
+        let (time, after) = (start.elapsed(), self.device.stats());
+        Ok(Block {
+            time: time / steps,
+            host_time: time.saturating_sub(after.waited - before.waited) / steps,
+            exchange: std::array::from_fn(|part| (exchange()[part] - exchanged[part]) / steps),
+            counts: Counts::between(&before, &after, steps),
+            loss: loss.as_ref().map(Tensor::item).transpose()?,
+        })
     }
-    let loss = step()?;
-    device.synchronize()?;
-    let (time, after) = (start.elapsed(), device.stats());
-    Ok(Block {
-        time: time / steps,
-        host_time: time.saturating_sub(after.waited - before.waited) / steps,
-        dispatches: (after.dispatches - before.dispatches) / u64::from(steps),
-        loss: loss.as_ref().map(Tensor::item).transpose()?,
-    })
+
+    /// Warms up, then runs blocks that take about `duration` together. The counts are those of fixed steps, so they are
+    /// the same in every run.
+    fn blocks(&mut self, duration: Duration) -> Result<(Counts, Vec<Block>)> {
+        self.block(WARM_UP_STEPS)?;
+        let Block { time, counts, .. } = self.block(WARM_UP_STEPS)?;
+        let own = ((duration / BLOCKS as u32).div_duration_f64(time).ceil() as u32).max(1);
+        let steps = self.ranks.map_or(Ok(own), |ranks| ranks.follow_first(own))?;
+        Ok((counts, (0..BLOCKS).map(|_| self.block(steps)).collect::<Result<_>>()?))
+    }
 }
 
-/// Warms up, then runs blocks that take about `duration` together.
-fn run_blocks(device: &Device, step: &mut Step, duration: Duration) -> Result<Vec<Block>> {
-    run_block(device, step, WARM_UP_STEPS)?;
-    let estimate = run_block(device, step, WARM_UP_STEPS)?.time;
-    let steps = ((duration / BLOCKS).div_duration_f64(estimate).ceil() as u32).max(1);
-    (0..BLOCKS).map(|_| run_block(device, step, steps)).collect()
-}
-
-fn median(blocks: &[Block], of: fn(&Block) -> Duration) -> f64 {
+/// The lower quartile, the median and the upper quartile, in seconds.
+fn quartiles(blocks: &[Block], of: impl Fn(&Block) -> Duration) -> [f64; 3] {
     let mut times: Vec<_> = blocks.iter().map(of).collect();
     times.sort_unstable();
-    times[times.len() / 2].as_secs_f64()
+    [1, 2, 3].map(|quarter| times[BLOCKS * quarter / 4].as_secs_f64())
 }
 
-/// The seconds of one `step`.
-pub(crate) fn median_time(device: &Device, step: &mut Step, duration: Duration) -> Result<f64> {
-    Ok(median(&run_blocks(device, step, duration)?, |block| block.time))
+/// The counts and the median seconds of computing what `work` gives.
+pub(crate) fn time_work(
+    device: &Device,
+    duration: Duration,
+    work: impl Fn() -> Result<Vec<Tensor>> + 'static,
+) -> Result<(Counts, f64)> {
+    device.synchronize()?;
+    let own = device.clone();
+    let step = move || {
+        work().and_then(|results| results.iter().try_for_each(Tensor::check).and_then(|()| own.flush())).map(|()| None)
+    };
+    let (counts, blocks) = Timer { device, step: Box::new(step), ranks: None }.blocks(duration)?;
+    Ok((counts, quartiles(&blocks, |block| block.time)[1]))
+}
+
+/// Sets `workload` up from a fixed seed.
+pub(crate) fn prepare(workload: &Workload, device: &Device, settings: Settings) -> Result<Step> {
+    manual_seed(0);
+    (workload.build)(device, settings).and_then(|step| device.synchronize().map(|()| step))
 }
 
 /// Times `workload` for about `duration`, after warming it up.
-pub fn measure(workload: &Workload, device: &Device, settings: Settings, duration: Duration) -> Result<Report> {
-    manual_seed(0);
-    let mut step = (workload.build)(device, settings)?;
-    device.synchronize()?;
-    let first = run_block(device, &mut step, 1)?;
-    let blocks = run_blocks(device, &mut step, duration)?;
-    let last = &blocks[blocks.len() - 1];
+pub(crate) fn measure(workload: &Workload, ranks: &Ranks, settings: Settings, duration: Duration) -> Result<Report> {
+    let device = &ranks.device()?;
+    let mut timer = Timer { device, step: prepare(workload, device, settings)?, ranks: Some(ranks) };
+    let first = timer.block(1)?;
+    let (counts, blocks) = timer.blocks(duration)?;
+    let [ms_low, ms, ms_high] = quartiles(&blocks, |block| block.time).map(|seconds| seconds * 1e3);
+    let [readback_ms, reduce_ms, upload_ms] =
+        [0, 1, 2].map(|part| quartiles(&blocks, |block| block.exchange[part])[1] * 1e3);
+    let exchange = Exchange { readback_ms, reduce_ms, upload_ms, share: (readback_ms + reduce_ms + upload_ms) / ms };
     Ok(Report {
         workload: workload.name,
         adapter: device.info().name.clone(),
         precision: if settings.is_half(device) { Precision::F16 } else { Precision::F32 },
-        ms: median(&blocks, |block| block.time) * 1e3,
+        batch: settings.batch,
+        tiny: settings.tiny,
+        ranks: ranks.count(),
+        ms,
+        ms_low,
+        ms_high,
         first_step_s: first.time.as_secs_f64(),
-        host_us: median(&blocks, |block| block.host_time) * 1e6,
-        dispatches: last.dispatches,
+        host_us: quartiles(&blocks, |block| block.host_time)[1] * 1e6,
+        counts,
         peak_mib: device.stats().peak_bytes as f64 / f64::from(1 << 20),
+        shares: Default::default(),
+        exchange: (ranks.count() > 1).then_some(exchange),
         first_loss: first.loss,
-        last_loss: last.loss,
+        last_loss: blocks[BLOCKS - 1].loss,
     })
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{} in {} on {}", self.workload, self.precision, self.adapter)?;
-        writeln!(
-            f,
-            "  step        {:.3} ms, of which {:.0} us on the host; {} dispatches",
-            self.ms, self.host_us, self.dispatches
-        )?;
-        writeln!(f, "  first step  {:.2} s", self.first_step_s)?;
-        write!(f, "  peak memory {:.1} MiB", self.peak_mib)?;
-        self.first_loss
-            .zip(self.last_loss)
-            .map_or(Ok(()), |(first, last)| write!(f, "\n  loss        {first} to {last}"))
-    }
+/// The kernels of one step, after warming up.
+pub(crate) fn profile(workload: &Workload, device: &Device, settings: Settings) -> Result<Profile> {
+    let mut step = prepare(workload, device, settings)?;
+    (0..=WARM_UP_STEPS).try_for_each(|_| step().map(drop))?;
+    device.profile(|| step().map(drop))
 }

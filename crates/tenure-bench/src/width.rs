@@ -3,15 +3,16 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::Serialize;
 use tenure::prelude::*;
 use tenure::{GradOptions, Interpolation, Result};
 
-use crate::measure::median_time;
-use crate::{Settings, Step};
+use crate::Settings;
+use crate::ceilings::Ceilings;
+use crate::measure::time_work;
+use crate::report::Counts;
 
 /// One op on random inputs of some shapes.
-pub struct Case {
+pub(crate) struct Case {
     /// What it is.
     pub name: &'static str,
     /// The shape of each input, from a scale that is 1 on a software adapter and more on a GPU.
@@ -24,7 +25,7 @@ pub struct Case {
 macro_rules! cases {
     ($($name:literal: |$n:ident| [$($shape:expr),*], $flops:expr, |$x:ident| $op:expr;)*) => {
         /// Every case.
-        pub const CASES: &[Case] = &[$(
+        pub(crate) const CASES: &[Case] = &[$(
             Case { name: $name, shapes: |$n| vec![$($shape.to_vec()),*], flops: $flops, op: |$x| $op }
         ),*];
     };
@@ -88,104 +89,42 @@ cases! {
         |x| x[0].scaled_dot_product_attention(&x[1], &x[1], Default::default());
 }
 
-/// What the simplest kernel of each kind reaches on a device.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Ceilings {
-    /// Bytes read and written in a second by an addition.
-    pub bandwidth: f64,
-    /// FLOPs in a second of a large square product.
-    pub flops: f64,
-    /// The seconds of a submit with one tiny dispatch.
-    pub dispatch: f64,
-}
-
 /// How one direction of a case went.
-#[derive(Debug, Serialize)]
-pub struct Timing {
-    /// Milliseconds.
-    pub ms: f64,
+pub(crate) struct Timing {
+    ms: f64,
     /// The time that the ceilings allow for its inputs, results and arithmetic, as a share of that.
-    pub share: f64,
+    share: f64,
 }
 
-/// Times cases on one device.
-pub struct Width {
-    device: Device,
-    settings: Settings,
-    duration: Duration,
-    /// What they are held against.
-    pub ceilings: Ceilings,
-}
-
-impl Width {
-    /// Measures the ceilings. Each timing takes about `duration`.
-    pub fn new(device: &Device, settings: Settings, duration: Duration) -> Result<Self> {
-        let ceilings = Ceilings { bandwidth: 0.0, flops: 0.0, dispatch: 0.0 };
-        let mut width = Self { device: device.clone(), settings, duration, ceilings };
-        let (length, side) = if settings.tiny { (1 << 20, 512) } else { (1 << 26, 4096) };
-        let seconds = |shape: &[usize], op: fn(&[Tensor]) -> Tensor| {
-            let inputs = width.inputs(&[shape.into(), shape.into()]);
-            width.seconds(move || Ok(vec![op(&inputs)]))
-        };
-        width.ceilings = Ceilings {
-            bandwidth: 3.0 * (length * width.element_bytes()) as f64 / seconds(&[length], |x| &x[0] + &x[1])?,
-            flops: 2.0 * (side as f64).powi(3) / seconds(&[side, side], |x| x[0].matmul(&x[1]))?,
-            dispatch: seconds(&[4], |x| &x[0] + &x[1])?,
-        };
-        Ok(width)
-    }
-
-    fn element_bytes(&self) -> usize {
-        if self.settings.is_half(&self.device) { 2 } else { 4 }
-    }
-
-    fn inputs(&self, shapes: &[Vec<usize>]) -> Vec<Tensor> {
-        shapes.iter().map(|shape| self.settings.noise(shape, &self.device)).collect()
-    }
-
-    fn seconds(&self, work: impl Fn() -> Result<Vec<Tensor>> + 'static) -> Result<f64> {
-        let device = self.device.clone();
-        device.synchronize()?;
-        let mut step: Step = Box::new(move || {
-            let results = work()?;
-            results.iter().try_for_each(Tensor::check).and_then(|()| device.flush()).map(|()| None)
-        });
-        median_time(&self.device, &mut step, self.duration)
-    }
-
-    /// The timings of the forward pass alone, and of forward and backward together.
-    pub fn time(&self, case: &Case) -> Result<[Timing; 2]> {
-        let (mut shapes, op) = ((case.shapes)(if self.settings.tiny { 1 } else { 32 }), case.op);
-        let inputs = self.inputs(&shapes);
+impl Case {
+    /// The timings of the forward pass alone, and of forward and backward together. Each takes about `duration`.
+    pub fn time(
+        &self,
+        device: &Device,
+        settings: Settings,
+        ceilings: &Ceilings,
+        duration: Duration,
+    ) -> Result<[Timing; 2]> {
+        let (mut shapes, op) = ((self.shapes)(if settings.tiny { 1 } else { 32 }), self.op);
+        let inputs: Vec<_> = shapes.iter().map(|shape| settings.noise(shape, device)).collect();
         let leaves: Vec<_> = inputs.iter().map(|input| input.detach().with_grad()).collect();
         // A gradient that lies as the result does.
         let seed = op(&inputs).sin().clone();
         shapes.push(seed.shape()?);
-        let forward = self.seconds(move || Ok(vec![op(&inputs)]))?;
-        let both = self.seconds(move || {
+        let (_, forward) = time_work(device, duration, move || Ok(vec![op(&inputs)]))?;
+        let (_, both) = time_work(device, duration, move || {
             let (result, options) = (op(&leaves), GradOptions { grad_outputs: &[&seed], ..Default::default() });
             let gradients = tenure::grad(&[&result], &leaves.iter().collect::<Vec<_>>(), options)?;
             Ok(gradients.into_iter().chain([result]).collect())
         })?;
-        let bytes = (shapes.iter().map(|shape| count(shape)).sum::<usize>() * self.element_bytes()) as f64;
-        let timing = |seconds: f64, passes: f64, products: f64| {
-            let Ceilings { bandwidth, flops, dispatch } = self.ceilings;
-            let least = (passes * bytes / bandwidth).max(products * (case.flops)(&shapes) as f64 / flops).max(dispatch);
-            Timing { ms: seconds * 1e3, share: least / seconds }
+        let bytes =
+            shapes.iter().map(|shape| count(shape)).sum::<usize>() * if settings.is_half(device) { 2 } else { 4 };
+        let timing = |seconds: f64, passes: usize, products: usize| {
+            let (bytes, flops) = ((passes * bytes) as u64, (products * (self.flops)(&shapes)) as u64);
+            let shares = ceilings.shares(Counts { dispatches: 1, submits: 1, bytes, flops }, seconds);
+            Timing { ms: seconds * 1e3, share: shares.bandwidth.max(shares.matmul).max(shares.dispatch) }
         };
-        Ok([timing(forward, 1.0, 1.0), timing(both, 2.0, 3.0)])
-    }
-}
-
-impl fmt::Display for Ceilings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:.2} GB/s, {:.1} GFLOP/s, {:.0} us a submit",
-            self.bandwidth / 1e9,
-            self.flops / 1e9,
-            self.dispatch * 1e6
-        )
+        Ok([timing(forward, 1, 1), timing(both, 2, 3)])
     }
 }
 

@@ -50,33 +50,29 @@ struct Size {
     width: usize,
     context: usize,
     vocabulary: usize,
-    batch: usize,
 }
 
-fn gpt(
-    Size { layers, heads, width, context, vocabulary, batch }: Size,
-    device: &Device,
-    settings: Settings,
-) -> Result<Step> {
+fn gpt(Size { layers, heads, width, context, vocabulary }: Size, device: &Device, settings: Settings) -> Result<Step> {
     let blocks = (0..layers).fold(Sequential::new(), |body, _| body.then(GptBlock::new(width, heads, device)));
     let model = Gpt {
         embed: Embedding::new(vocabulary, width, device),
         position: Embedding::new(context, width, device),
         body: blocks.then(LayerNorm::new([width], device)).then(Linear::new(width, vocabulary, device).without_bias()),
     };
-    let [tokens, targets] = [(); 2].map(|()| Tensor::randint(0..vocabulary as i32, [batch, context], device));
-    Ok(training(device, settings, AdamW::new(model.parameters(), 3e-4)?, move || {
+    let [tokens, targets] = [(); 2].map(|()| Tensor::randint(0..vocabulary as i32, [settings.batch, context], device));
+    let adamw = AdamW::new(model.parameters(), 3e-4)?;
+    training(device, settings, model, adamw, move |model| {
         let logits = model.body.forward(&(model.embed.forward(&tokens) + &model.position.weight));
         Ok(logits.flatten(0, 1).cross_entropy(&targets.flatten(0, 1), Reduction::Mean))
-    }))
+    })
 }
 
 pub fn gpt_mini(device: &Device, settings: Settings) -> Result<Step> {
-    let full = Size { layers: 6, heads: 6, width: 384, context: 256, vocabulary: 65, batch: 64 };
-    gpt(if settings.tiny { Size { layers: 2, batch: 2, ..full } } else { full }, device, settings)
+    let full = Size { layers: 6, heads: 6, width: 384, context: 256, vocabulary: 65 };
+    gpt(if settings.tiny { Size { layers: 2, ..full } } else { full }, device, settings)
 }
 
 pub fn gpt2(device: &Device, settings: Settings) -> Result<Step> {
-    let full = Size { layers: 12, heads: 12, width: 768, context: 1024, vocabulary: 50_304, batch: 8 };
-    gpt(if settings.tiny { Size { layers: 1, context: 128, batch: 1, ..full } } else { full }, device, settings)
+    let full = Size { layers: 12, heads: 12, width: 768, context: 1024, vocabulary: 50_304 };
+    gpt(if settings.tiny { Size { layers: 1, context: 128, ..full } } else { full }, device, settings)
 }

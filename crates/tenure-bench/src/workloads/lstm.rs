@@ -19,14 +19,15 @@ pub fn lstm(device: &Device, settings: Settings) -> Result<Step> {
         rnn: Lstm::new(128, 256, device),
         head: Linear::new(256, TAGS, device),
     };
-    let batch = if settings.tiny { 8 } else { 64 };
+    let batch = settings.batch;
     let tokens = Tensor::randint(0..10_000, [batch, STEPS], device);
     let targets = Tensor::randint(0..TAGS as i32, [batch * STEPS], device);
     let mut rng = fastrand::Rng::with_seed(0);
-    Ok(training(device, settings, Adam::new(model.parameters(), 1e-3)?, move || {
+    let adam = Adam::new(model.parameters(), 1e-3)?;
+    training(device, settings, model, adam, move |model| {
         let lengths: Vec<_> = (0..batch).map(|_| rng.usize(8..=STEPS)).collect();
         let packed = PackedSequence::from_padded(&model.embed.forward(&tokens), &lengths, true)?;
         let scores = model.head.forward(model.rnn.forward(&packed, None).0.values());
         Ok(scores.cross_entropy(&targets.narrow(0, 0, lengths.iter().sum()), Reduction::Mean))
-    }))
+    })
 }

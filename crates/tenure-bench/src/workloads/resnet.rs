@@ -85,9 +85,11 @@ impl Layer for ResNet18 {
 }
 
 pub fn resnet18(device: &Device, settings: Settings) -> Result<Step> {
-    let (model, batch) = (ResNet18::new(device)?, if settings.tiny { 4 } else { 128 });
+    let (model, batch) = (ResNet18::new(device)?, settings.batch);
     let images = Tensor::randn([batch, 3, 32, 32], device).channels_last();
     let labels = Tensor::randint(0..10, [batch], device);
     let sgd = Sgd::with_options(model.parameters(), 0.01, SgdOptions { momentum: 0.9, ..SgdOptions::default() })?;
-    Ok(training(device, settings, sgd, move || Ok(model.forward(&images).cross_entropy(&labels, Reduction::Mean))))
+    training(device, settings, model, sgd, move |model| {
+        Ok(model.forward(&images).cross_entropy(&labels, Reduction::Mean))
+    })
 }
