@@ -1,28 +1,24 @@
 # Sourced by the other scripts, in the project's root: builds the programs into `$programs`, and makes sure that
-# there is an adapter.
+# there is an adapter. If `--all-features` is among the arguments, it installs MPI too.
 
-install_packages() {
-    if ! command -v apt-get >/dev/null; then
-        echo "Please install your system's equivalent of: $*" >&2
-        exit 1
-    fi
-    local as_root=()
-    [ "$(id -u)" = 0 ] || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
-}
+source scripts/common.sh
 
 if ! command -v cc >/dev/null; then
     echo "No C linker was found, so gcc is being installed."
     install_packages gcc libc6-dev
 fi
 
-# Mesa complains on standard error when this is unset, as it is on headless machines.
-export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-${TMPDIR:-/tmp}}"
+features=
+if [[ " $* " == *" --all-features "* ]]; then
+    features=--all-features
+    if command -v dpkg >/dev/null && ! dpkg --status libopenmpi-dev openmpi-bin libclang-dev >/dev/null 2>&1; then
+        echo "The feature \`mpi\` needs Open MPI and libclang, which are being installed."
+        install_packages libopenmpi-dev openmpi-bin libclang-dev
+    fi
+fi
 
-# One build of the whole workspace. `cargo run` would choose other features for each program, and compile wgpu again.
-cargo build --locked --workspace --bins --examples
-programs=$(cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')/debug
+cargo build "${packages[@]}" $features --bin tenure-bench --example vae
+programs=$target/debug
 
 if ! "$programs/tenure-bench" devices 2>/dev/null; then
     echo "No GPU adapter was found, so Mesa's software Vulkan is being installed."

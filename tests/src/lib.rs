@@ -16,6 +16,14 @@ struct Manual;
 
 use tenure::{DType, Device, DeviceClass, DeviceOptions, GradOptions, Result, Tensor};
 
+/// The size of the weight that `tenure-saver` saves.
+pub const SAVED_ELEMENTS: usize = 1 << 18;
+
+/// How often to repeat something: `long` if `TENURE_TEST_LONG` is set, and else `quick`.
+pub fn rounds(quick: usize, long: usize) -> usize {
+    if std::env::var_os("TENURE_TEST_LONG").is_some() { long } else { quick }
+}
+
 /// A new device with the environment's settings, changed by `change`. With no adapter, the test fails.
 pub fn device_with(change: impl FnOnce(&mut DeviceOptions)) -> Device {
     let mut options = DeviceOptions::from_env().unwrap();
@@ -29,13 +37,14 @@ pub fn device() -> Device {
 }
 
 /// A named device for each way in which kernels are made.
-pub fn device_variants() -> [(&'static str, Device); 5] {
+pub fn device_variants() -> [(&'static str, Device); 6] {
     [
         ("software kernels", device_with(|options| options.kernels = Some(DeviceClass::Software))),
         ("GPU kernels", device_with(|options| options.kernels = Some(DeviceClass::Gpu))),
         ("default limits", device_with(|options| options.portable_limits = true)),
         ("no fusion", device_with(|options| options.no_fusion = true)),
         ("small bindings", device_with(|options| options.max_binding_bytes = Some(64 << 10))),
+        ("guards", device_with(|options| options.guarded = true)),
     ]
 }
 

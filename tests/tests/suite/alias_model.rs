@@ -174,7 +174,7 @@ fn run(seed: u64, flush_percent: u8, device: &Device) -> Result<()> {
 
 #[test]
 fn aliasing_matches_a_model_that_copies_everything_wherever_flushes_fall() -> Result<()> {
-    let (device, count) = (device(), std::env::var("TENURE_TEST_SEEDS").map_or(40, |count| count.parse().unwrap()));
+    let (device, count) = (device(), tenure_tests::rounds(40, 500) as u64);
     (0..count)
         .try_for_each(|seed| [0, 15, 100].into_iter().try_for_each(|flush_percent| run(seed, flush_percent, &device)))
 }

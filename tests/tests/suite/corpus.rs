@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tenure::{DeviceClass, DeviceOptions};
 use tenure_tests::conformance::run_file;
-use tenure_tests::device_with;
+use tenure_tests::{device_with, rounds};
 
 fn passes(one_in: usize, change: fn(&mut DeviceOptions)) {
     let devices = [device_with(change), device_with(change)];
@@ -27,14 +27,26 @@ fn the_corpus_passes() {
 
 #[test]
 #[cfg_attr(not(has_corpus), ignore = "the corpus is not beside the project")]
-fn the_corpus_passes_with_default_limits() {
-    passes(1, |options| options.portable_limits = true);
+fn a_sample_passes_with_the_gpu_kernels() {
+    passes(rounds(5, 1), |options| options.kernels = Some(DeviceClass::Gpu));
 }
 
 #[test]
 #[cfg_attr(not(has_corpus), ignore = "the corpus is not beside the project")]
-fn a_sample_passes_with_the_gpu_kernels() {
-    passes(5, |options| options.kernels = Some(DeviceClass::Gpu));
+fn a_sample_passes_with_the_adapters_limits() {
+    passes(5, |_| {});
+}
+
+#[test]
+#[cfg_attr(not(has_corpus), ignore = "the corpus is not beside the project")]
+fn a_sample_passes_with_default_limits() {
+    passes(rounds(5, 1), |options| options.portable_limits = true);
+}
+
+#[test]
+#[cfg_attr(not(has_corpus), ignore = "the corpus is not beside the project")]
+fn a_sample_passes_with_guards() {
+    passes(rounds(5, 1), |options| options.guarded = true);
 }
 
 /// The exit status and last line of the runner on a file with this text.

@@ -29,10 +29,8 @@ fn cost<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<Stats> {
 fn a_steady_step_is_one_submit_and_creates_nothing() -> Result<()> {
     for (name, most_dispatches) in [("vae", 32), ("tagger", 16)] {
         let device = fusing_device();
-        let mut step = (WORKLOADS.iter().find(|workload| workload.name == name).unwrap().build)(
-            &device,
-            Settings { tiny: true, ..Settings::default() },
-        )?;
+        let workload = WORKLOADS.iter().find(|workload| workload.name == name).unwrap();
+        let mut step = (workload.build)(&device, Settings { batch: workload.batch, ..Settings::default() })?;
         let mut steps = |count| (0..count).try_for_each(|_| step()?.unwrap().item::<f32>().map(drop));
         steps(8)?;
         let cost = cost(&device, || steps(4))?;

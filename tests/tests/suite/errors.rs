@@ -66,16 +66,6 @@ fn with_no_adapter_the_error_says_what_to_install() {
 }
 
 #[test]
-fn a_lost_device_gives_errors() -> Result<()> {
-    let device = device();
-    let x = vector(&[1.0, 2.0], &device);
-    device.wgpu().destroy();
-    assert_eq!(x.exp().to_vec::<f32>().unwrap_err().kind(), ErrorKind::Gpu);
-    assert!(vector(&[1.0, 2.0], &device).to_vec::<f32>().is_err());
-    Ok(())
-}
-
-#[test]
 fn an_index_out_of_range_spoils_only_what_depends_on_it() -> Result<()> {
     let device = device();
     let mut table = vector(&[1.0, 2.0, 3.0, 4.0], &device);

@@ -1,8 +1,8 @@
 //! Sizes and depths past what one binding, grid or stack holds.
 
 use tenure::prelude::*;
-use tenure::{DeviceClass, ErrorKind, Result};
-use tenure_tests::{assert_close, assert_within, device, device_with, grad_of, values};
+use tenure::{DeviceClass, ErrorKind, Interpolation, PadMode, Result};
+use tenure_tests::{assert_close, assert_within, device, device_with, grad_of, rounds, values};
 
 /// 150 MiB of `f32`, which is more than lavapipe and wgpu's default limits bind at once.
 const ROWS: usize = 38_400;
@@ -62,37 +62,7 @@ fn grids_past_65535_workgroups_reach_the_last_element() -> Result<()> {
     let written = Tensor::ones([3], &device).index_select(0, &Tensor::arange(17_000_001, &device).remainder(3));
     device.flush()?;
     assert_eq!(written.amin((), false).item::<f32>()?, 1.0);
-
-    let device = device_with(|options| options.kernels = Some(DeviceClass::Software));
-    let ones = Tensor::ones([70_000, 2, 2], &device);
-    assert_eq!(values(&ones.matmul(&ones))?, vec![2.0; 280_000]);
     Ok(())
-}
-
-#[test]
-fn more_operands_than_bindings_are_joined_and_added() -> Result<()> {
-    let device = device_with(|options| options.portable_limits = true);
-    let leaves: Vec<_> = (0..20).map(|n| Tensor::from_slice(&[n as f32; 2], [2], &device).with_grad()).collect();
-    assert_close(&Tensor::cat(&leaves, 0), &(0..40).map(|n| f64::from(n / 2)).collect::<Vec<_>>());
-    let total = leaves.iter().fold(Tensor::zeros([2], &device), |total, leaf| total + leaf);
-    total.sum_all().backward()?;
-    assert_close(&total, &[190.0; 2]);
-    leaves.iter().for_each(|leaf| assert_close(&grad_of(leaf), &[1.0; 2]));
-    Ok(())
-}
-
-#[test]
-fn a_long_chain_runs_differentiates_and_drops_on_a_small_stack() {
-    let run = || -> Result<()> {
-        let leaf = Tensor::scalar(1.0, &device()).with_grad();
-        let chain = || (0..100_000).fold(leaf.share(), |x, _| x + 1.0);
-        let end = chain();
-        end.backward()?;
-        assert_eq!((end.item::<f32>()?, grad_of(&leaf).item::<f32>()?), (100_001.0, 1.0));
-        drop((end, chain()));
-        Ok(())
-    };
-    std::thread::Builder::new().stack_size(2 << 20).spawn(run).unwrap().join().unwrap().unwrap();
 }
 
 #[test]
@@ -105,7 +75,85 @@ fn sizes_past_a_limit_are_refused_at_once() {
         &column + column.t(),
         column.repeat([1 << 20, 1]),
         column.expand([-1, 2000]).exp(),
+        column.matmul(&column.t()),
+        column.pad([0, isize::MAX], PadMode::Constant(0.0)),
+        column.view((1, 1, -1)).interpolate([usize::MAX], Interpolation::Nearest),
+        column.view((1, 1, -1)).conv1d(
+            &Tensor::ones([1, 1, 1], &device),
+            None,
+            ConvOptions::default().padding(usize::MAX),
+        ),
+        Tensor::arange(2, &device).one_hot(usize::MAX),
+        Tensor::eye(1 << 16, &device),
+        Tensor::randperm(usize::MAX, &device),
+        Tensor::cat(&[0, 1].map(|_| Tensor::zeros([i32::MAX as usize], &device)), 0),
     ];
-    refused.iter().for_each(|tensor| assert_eq!(tensor.check().unwrap_err().kind(), ErrorKind::Limit));
+    for (number, tensor) in refused.iter().enumerate() {
+        assert_eq!(tensor.check().map_err(|error| error.kind()), Err(ErrorKind::Limit), "case {number}");
+    }
     assert_eq!(device.stats().submits, 0);
+}
+
+/// lavapipe ends a thread's loops after 65,535 turns, and says nothing. Each result here depends on the last element.
+#[test]
+fn long_lines_are_walked_to_their_end() -> Result<()> {
+    const LENGTH: usize = 1_200_000;
+    for class in [DeviceClass::Software, DeviceClass::Gpu] {
+        let device = device_with(|options| options.kernels = Some(class));
+        let last = Tensor::arange(LENGTH, &device).eq(LENGTH - 1).to_dtype(DType::F32);
+        let rows = last.expand((8, -1)).contiguous();
+        assert_close(&rows.sum(1, false), &[1.0; 8]);
+        assert_close(&rows.t().contiguous().amax(0, false), &[1.0; 8]);
+        assert_close(&(&rows * 50.0).softmax(1).select(1, -1), &[1.0; 8]);
+        assert_eq!(last.argmax(0, false).item::<i32>()?, LENGTH as i32 - 1);
+        assert_eq!(last.flip(0).cumsum(0).amin(0, false).item::<f32>()?, 1.0);
+        assert_eq!(last.argsort(0, true).narrow(0, 0, 2).to_vec::<i32>()?, [LENGTH as i32 - 1, 0]);
+        assert_close(&rows.matmul(&rows.t()), &[1.0; 64]);
+        assert_close(&rows.unsqueeze(1).conv1d(&rows.unsqueeze(1), None, ConvOptions::default()), &[1.0; 64]);
+        assert_close(&rows.unsqueeze(0).max_pool1d(LENGTH), &[1.0; 8]);
+
+        let (queries, keys) = (Tensor::full([8, 8], 20.0, &device), rows.t().with_grad());
+        let attended = queries.scaled_dot_product_attention(&keys.detach(), &keys, AttentionOptions::default());
+        attended.sum_all().backward()?;
+        assert_close(&attended, &[1.0; 64]);
+        assert_close(&grad_of(&keys).select(0, -1), &[8.0; 8]);
+    }
+    Ok(())
+}
+
+#[test]
+fn other_families_work_on_more_than_a_binding() -> Result<()> {
+    // The real limit makes it slow, so only the long form has that.
+    let side = rounds(192, 5800);
+    let device = device_with(|options| options.max_binding_bytes = Some(rounds(64 << 10, 128 << 20) as u64));
+    let x = Tensor::arange(side * side, &device).remainder(side).to_dtype(DType::F32).view((side, side));
+    let top = vec![(side - 1) as f64; side];
+    assert_close(&x.amax(1, false), &top);
+    assert_close(&x.t().contiguous().select(0, -1), &top);
+    assert_close(&(x.cumsum(0).select(1, 1).select(0, -1) - 1.0), &top[..1]);
+    assert_close(&x.sort(1, true).0.select(1, 0), &top);
+    assert_close(&x.view((1, 1, side, side)).max_pool2d([1, side]), &top);
+    Ok(())
+}
+
+#[test]
+fn a_product_that_takes_several_dispatches_and_submits_has_every_tile_once() -> Result<()> {
+    let target = tenure::Target::portable(DeviceClass::Gpu);
+    let model = tenure::DeviceModel { target, bandwidth: 1.0, flops: [1.0; 2], dispatch: Default::default() };
+    let (side, planned) = (6144, device_with(|options| options.estimate = Some(model)));
+    // On two cores it takes a minute, so the quick form only plans it.
+    for device in [planned, device()].into_iter().take(rounds(1, 2)) {
+        let (ones, start) = (Tensor::ones([side, side], &device).cumsum(0).gt(0).to_dtype(DType::F32), device.flush());
+        let before = start.map(|()| device.stats())?;
+        let product = ones.matmul(&ones);
+        device.flush()?;
+        let after = device.stats();
+        assert_eq!((after.dispatches - before.dispatches, after.submits - before.submits), (2, 2));
+        if after.estimated.is_zero() {
+            assert_eq!(values(&product.eq(side).all((), false))?, [1.0]);
+        } else {
+            assert_eq!(after.workgroups - before.workgroups, 48 * 48);
+        }
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! End-to-end tests through the public API, as one binary so that it is linked once.
 
 mod alias_model;
+mod arrays;
 mod attention;
 mod autograd;
 mod checkpoints;
@@ -8,9 +9,15 @@ mod convolution;
 mod corpus;
 mod costs;
 mod data;
+mod edge_cases;
 mod errors;
+mod faults;
+mod files;
+mod finetuning;
+mod inspecting;
 mod kernels;
 mod limits;
+mod load;
 mod ownership;
 mod precision;
 mod printing;
@@ -20,4 +27,5 @@ mod raw_access;
 mod sequences;
 mod sorting;
 mod training;
+mod translation;
 mod weights;

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use tenure::prelude::*;
 use tenure::{PadMode, Result};
-use tenure_tests::{assert_within, device_variants, interpreter, values};
+use tenure_tests::{assert_within, device_variants, interpreter, rounds, values};
 
 /// Sizes on both sides of the vector width and of the kernels' thresholds.
 const SIZES: &[usize] = &[1, 2, 3, 4, 4, 5, 8, 8, 12, 16, 33, 36, 68, 130];
@@ -145,7 +145,7 @@ fn check(seed: u64, variant: &str, device: &Device) -> Result<()> {
 
 #[test]
 fn random_programs_match_the_interpreter_and_finite_differences() -> Result<()> {
-    let count = std::env::var("TENURE_TEST_SEEDS").map_or(16, |count| count.parse().unwrap());
+    let count = rounds(16, 100) as u64;
     for (first, (variant, device)) in (0..).step_by(1_000_000).zip(device_variants()) {
         (first..first + count).try_for_each(|seed| check(seed, variant, &device))?;
     }

@@ -151,24 +151,6 @@ fn an_epoch_has_every_sample_once_in_a_seeded_order() -> Result<()> {
 }
 
 #[test]
-fn threads_on_one_device_each_get_the_result_that_they_get_alone() -> Result<()> {
-    let device = device();
-    let train = |seed: u64| -> Result<Vec<f64>> {
-        manual_seed(seed);
-        let model = Tied::new(&device);
-        let mut adam = Adam::new(model.parameters(), 0.05)?;
-        (0..20).map(|_| model.step(&mut adam)).collect()
-    };
-    let together = std::thread::scope(|scope| {
-        [0, 1, 2, 3].map(|seed| scope.spawn(move || train(seed))).map(|thread| thread.join().unwrap())
-    });
-    for (seed, losses) in (0..).zip(together) {
-        assert_eq!(losses?, train(seed)?);
-    }
-    Ok(())
-}
-
-#[test]
 fn updates_of_two_parameters_on_one_storage_add_up_on_any_device() -> Result<()> {
     let first = Param::new(Tensor::zeros([2, 2], &device()));
     let mut pair = [Param::new(first.t()), first];
