@@ -66,8 +66,9 @@ struct Thread {
 }
 
 // An axis of a grid ends at 65535, so long grids are folded and may hold spare workgroups.
+// A kernel that would run long is cut into several dispatches.
 fn unfold(group: vec3<u32>, grid: vec3<u32>) -> u32 {
-    return group.y * grid.x + group.x;
+    return group.y * grid.x + group.x{{ " + " ~ first_group if first_group is defined else "" }};
 }
 
 {% for library in libraries %}

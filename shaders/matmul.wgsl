@@ -74,9 +74,7 @@ struct Tile {
 const TILE_ROWS = {{ extents[0] }}u;
 const TILE_COLUMNS = {{ extents[1] }}u;
 
-// A long product takes several dispatches.
-fn locate(own_group: u32) -> Tile {
-    let group = {{ first_group }} + own_group;
+fn locate(group: u32) -> Tile {
     let across = ({{ b.extent }} + TILE_COLUMNS - 1u) / TILE_COLUMNS;
     let down = ({{ a.extent }} + TILE_ROWS - 1u) / TILE_ROWS;
     let matrix = group / (across * down);

@@ -2,12 +2,12 @@
 
 use tenure_graph::{DType, Offset, Op};
 
-use crate::cost::MAX_FLOPS;
+use crate::cost::{MAX_FLOPS, MAX_FOLDED};
 use crate::domain::{Digit, Role};
 use crate::draft::Draft;
 use crate::geometry::{self, Lines, MAX_GRID_AXIS, SCATTER_WINDOW, Split, Tile};
 use crate::group::{Group, Member, Program};
-use crate::kernel::{Family, Term};
+use crate::kernel::{Family, Term, WordId};
 use crate::memory::Memory;
 use crate::pack::Pack;
 use crate::{Dispatch, Word, opaque};
@@ -15,7 +15,7 @@ use crate::{Dispatch, Word, opaque};
 pub(crate) fn dispatches(program: &Program, memory: &Memory, pack: &Pack) -> Vec<Dispatch> {
     let (draft, group) = (Draft::new(program, memory), &pack[0]);
     vec![match program.tasks[group.anchor].op {
-        Op::Reduce { .. } => reduce(program, draft, group),
+        Op::Reduce { .. } => return reduce(program, draft, group),
         Op::Matmul(_) => return matmul(program, draft, group),
         Op::Scan { .. } => scan(program, draft, group),
         Op::Scatter { add, stride, bound, .. } => return scatter(program, draft, group, add, (stride, bound)),
@@ -93,7 +93,7 @@ fn map(program: &Program, memory: &Memory, pack: &Pack, vector_writes: bool) -> 
     draft.finish(Family::Map { turns }, threads, total)
 }
 
-fn reduce(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
+fn reduce(program: &Program, mut draft: Draft, group: &Group) -> Vec<Dispatch> {
     let domain = &program.tasks[group.anchor].domain;
     let (threads, Lines { team, split }) =
         (geometry::threads(program.target.class), Lines::choose(program.target.class, domain));
@@ -101,13 +101,11 @@ fn reduce(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {
     members(program, &mut draft, group);
     line_sizes(&mut draft, outer, domain.extent(Role::Along), split);
     let lanes = draft.can_vectorize(fast, domain.extent(fast)).then_some(fast);
+    let stretches = Stretches::new(&mut draft, domain.numel() as u64, MAX_FOLDED);
     draft.finish_section(lanes);
     let lines_in_group = threads / team * if lanes == Some(Role::Outer) { 4 } else { 1 };
-    draft.finish(
-        Family::Reduce { team, rows: fast == Role::Along },
-        threads,
-        outer.div_ceil(lines_in_group) * split.parts,
-    )
+    let groups = outer.div_ceil(lines_in_group) * split.parts;
+    stretches.cut(draft.finish(Family::Reduce { team, rows: fast == Role::Along }, threads, groups), groups)
 }
 
 fn matmul(program: &Program, mut draft: Draft, group: &Group) -> Vec<Dispatch> {
@@ -124,23 +122,33 @@ fn matmul(program: &Program, mut draft: Draft, group: &Group) -> Vec<Dispatch> {
     members(program, &mut draft, group);
     let along = domain.extent(Role::Along);
     line_sizes(&mut draft, domain.extent(Role::Outer), along, split);
-    let first_group = draft.size("first_group", 0);
+    let stretches = Stretches::new(&mut draft, 2 * domain.numel() as u64, MAX_FLOPS);
     draft.finish_section(draft.can_vectorize(Role::Column, domain.extent(Role::Column)).then_some(Role::Column));
     let family = Family::Matmul { tile, along_k, ragged: !along.is_multiple_of(tile.depth) };
     let groups = tile.count(domain) * split.parts;
-    let dispatch = draft.finish(family, tile.workgroup_size(), groups);
-    let stretches = (2 * domain.numel() as u64).div_ceil(MAX_FLOPS) as usize;
-    if stretches == 1 {
-        return vec![dispatch];
+    stretches.cut(draft.finish(family, tile.workgroup_size(), groups), groups)
+}
+
+/// How many dispatches a long kernel takes, and if several, the word that tells each its first workgroup.
+struct Stretches(usize, Option<WordId>);
+
+impl Stretches {
+    fn new(draft: &mut Draft, work: u64, most: u64) -> Self {
+        let count = work.div_ceil(most) as usize;
+        Self(count, (count > 1).then(|| draft.size("first_group", 0)))
     }
-    // A folded grid's spare workgroups would compute tiles of the next stretch.
-    let length = groups.div_ceil(stretches).min(MAX_GRID_AXIS);
-    let stretch = |first: usize| {
-        let mut dispatch = Dispatch { grid: geometry::grid(length.min(groups - first)), ..dispatch.clone() };
-        dispatch.words[first_group] = Word::Fixed(first as u32);
-        dispatch
-    };
-    (0..groups).step_by(length).map(stretch).collect()
+
+    fn cut(self, whole: Dispatch, groups: usize) -> Vec<Dispatch> {
+        let Self(count, Some(first_group)) = self else { return vec![whole] };
+        // A folded grid's spare workgroups would do work of the next stretch.
+        let length = groups.div_ceil(count).min(MAX_GRID_AXIS);
+        let stretch = |first: usize| {
+            let mut dispatch = Dispatch { grid: geometry::grid(length.min(groups - first)), ..whole.clone() };
+            dispatch.words[first_group] = Word::Fixed(first as u32);
+            dispatch
+        };
+        (0..groups).step_by(length).map(stretch).collect()
+    }
 }
 
 fn scan(program: &Program, mut draft: Draft, group: &Group) -> Dispatch {

@@ -6,9 +6,10 @@ use crate::domain::Role;
 use crate::geometry::Tile;
 use crate::group::{Group, Program};
 
-/// The most work in one dispatch of a product, and in one submit. Each is under a second on an integrated GPU of
+/// The most work in one dispatch of a product or a reduction, and in one submit. Each is under a second on an integrated GPU of
 /// 400 GFLOP/s and 20 GB/s, and a desktop resets a GPU that is busy for two.
 pub(crate) const MAX_FLOPS: u64 = 1 << 38;
+pub(crate) const MAX_FOLDED: u64 = 1 << 34;
 const MAX_BYTES: u64 = 8 << 30;
 const MAX_TURNS: u64 = 1 << 20;
 /// The turns that launching a dispatch counts for.
@@ -23,6 +24,8 @@ pub struct Cost {
     pub flops: u64,
     /// Whether cooperative matrices do them.
     pub cooperative: bool,
+    /// The terms of its reductions. Those of a thin product far outnumber its bytes.
+    pub folded: u64,
     /// Loads that one thread of a scatter makes one after another, which no width of a device shortens.
     pub turns: u64,
 }
@@ -44,6 +47,11 @@ impl Cost {
             flops: (flops / dispatches) as u64,
             cooperative: anchor.op.is_product()
                 && Tile::of(program.target, program.tasks, anchor).0.fragments.is_some(),
+            folded: if matches!(anchor.op, Op::Reduce { .. }) {
+                (anchor.domain.numel() / dispatches) as u64
+            } else {
+                0
+            },
             turns: match anchor.op {
                 Op::Scatter { .. } => (anchor.domain.extent(Role::Along) / dispatches) as u64,
                 _ => 0,
@@ -53,7 +61,12 @@ impl Cost {
 
     /// The share of a submit that it takes.
     pub(crate) fn load(&self) -> f64 {
-        let shares = [(self.flops, MAX_FLOPS), (self.bytes, MAX_BYTES), (self.turns + LAUNCH_TURNS, MAX_TURNS)];
+        let shares = [
+            (self.flops, MAX_FLOPS),
+            (self.folded, MAX_FOLDED),
+            (self.bytes, MAX_BYTES),
+            (self.turns + LAUNCH_TURNS, MAX_TURNS),
+        ];
         shares.into_iter().map(|(work, most)| work as f64 / most as f64).fold(0.0, f64::max)
     }
 }

@@ -286,8 +286,12 @@ impl<'a> Draft<'a> {
             }));
         }
         if target.guarded {
+            // A map's last four lanes may hang over into the padding that every buffer has.
+            let overhangs =
+                matches!(family, Family::Map { .. }) && self.sections.iter().any(|section| section.lanes.is_some());
             let items = |(array, &owner): (&Array, &usize)| {
-                Word::Fixed(self.program.tasks[owner].len.div_ceil(if array.vector { 4 } else { 1 }) as u32)
+                let len = self.program.tasks[owner].len.next_multiple_of(if overhangs { 4 } else { 1 });
+                Word::Fixed(len.div_ceil(if array.vector { 4 } else { 1 }) as u32)
             };
             self.words.extend(self.arrays.iter().zip(&self.owners).map(items).chain([Word::Dispatch]));
             bindings.push(Binding { slot: Memory::ALARM, offset: 0, size: Slot::ALARM_BYTES, writable: true });

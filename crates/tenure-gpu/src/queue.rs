@@ -117,7 +117,9 @@ impl Queue {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             record(&mut encoder);
             encoder.finish()
-        })?;
+        });
+        // The part before may have overwritten inputs.
+        let commands = commands.map_err(|error| if continues { self.give_up(error) } else { error })?;
         if self.blocks_in_submit {
             self.wait_until_in_flight(0)?;
         }
