@@ -6,12 +6,17 @@ pub mod interpreter;
 /// Runs the code in the manual as doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/adding-an-op.md")]
 #[doc = include_str!("../../docs/aliasing.md")]
 #[doc = include_str!("../../docs/autograd.md")]
+#[doc = include_str!("../../docs/benchmarking.md")]
 #[doc = include_str!("../../docs/checkpoints.md")]
+#[doc = include_str!("../../docs/inspecting.md")]
 #[doc = include_str!("../../docs/models.md")]
 #[doc = include_str!("../../docs/precision.md")]
 #[doc = include_str!("../../docs/sequences.md")]
+#[doc = include_str!("../../docs/testing.md")]
+#[doc = include_str!("../../docs/tutorial.md")]
 struct Manual;
 
 use tenure::{DType, Device, DeviceClass, DeviceOptions, GradOptions, Result, Tensor};

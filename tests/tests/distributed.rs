@@ -47,8 +47,8 @@ fn distance(a: &[f64], b: &[f64]) -> f64 {
 fn two_and_four_ranks_give_the_weights_of_one_process_with_the_whole_batch() {
     let alone = train(1, &[]);
     assert!(distance(&alone[2..], &train(1, &["--steps", "1"])[2..]) > 0.01, "it learns");
-    for ranks in [2, 4] {
-        let gap = distance(&train(ranks, &[]), &alone);
+    for (ranks, arguments) in [(2, &[][..]), (4, &[]), (4, &["--ahead"])] {
+        let gap = distance(&train(ranks, arguments), &alone);
         assert!(gap < 1e-5, "{ranks} ranks are {gap} away");
     }
     let gap = distance(&train(3, &["--f16-wire"]), &alone);
@@ -84,6 +84,8 @@ fn a_rank_that_goes_wrong_ends_the_job_with_the_cause_and_other_ranks_resume() {
         ("panic", "the cause of the failure", 1),
         ("kill", "signal 9", 4),
         ("stall", "waited 1s for the others", 1),
+        ("weights", "\"rare\" was written outside a step", 1),
+        ("batch", "different numbers of batches", 1),
         ("index", "an index is outside 0..30", 1),
     ];
     for (mishap, cause, ranks) in mishaps {

@@ -28,7 +28,11 @@ fn plot(sweep: &[&Report]) -> Result<String> {
             .unwrap_or_default()
     };
     let mut mesh = chart.configure_mesh();
-    mesh.disable_x_mesh().max_light_lines(0).x_labels(2 * sweep.len() + 1).y_labels(6).x_label_formatter(&batch);
+    mesh.disable_x_mesh()
+        .light_line_style(TRANSPARENT)
+        .x_labels(2 * sweep.len() + 1)
+        .y_labels(6)
+        .x_label_formatter(&batch);
     mesh.label_style(("sans-serif", 14)).x_desc("batch").y_desc("samples a second").draw()?;
     let points = (0..).step_by(2).zip(sweep);
     chart.draw_series(LineSeries::new(

@@ -18,6 +18,7 @@ mod sequence;
 mod shortage;
 mod site;
 mod tensor;
+mod undo;
 mod update;
 
 pub use autocast::{Autocast, autocast};
@@ -35,7 +36,7 @@ pub use ops::{
 };
 pub use profile::{Profile, ProfileRow};
 #[doc(hidden)]
-pub use record::{Download, Trace};
+pub use record::{BatchWeight, Download, Trace};
 pub use sequence::{PackedSequence, RecurrentCell};
 pub use site::{Site, as_op};
 pub use tensor::{

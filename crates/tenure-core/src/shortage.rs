@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use tenure_gpu::GpuError;
 
-use crate::{Device, Error, Site, update};
+use crate::{Device, Error, Site, record, undo};
 
 /// The lines of each list in the error.
 const LISTED: usize = 5;
@@ -16,8 +16,6 @@ const LISTED: usize = 5;
 struct Shortage {
     error: Error,
     device: Device,
-    /// Whether pending work failed, rather than an upload.
-    in_flush: bool,
 }
 
 thread_local! {
@@ -40,6 +38,8 @@ fn largest(holders: impl Iterator<Item = (Site, u64)>) -> String {
 /// `error` as that of the running op. `sites` gives those of the nodes of the graph that failed, if one did.
 pub(crate) fn explained(error: GpuError, device: &Device, sites: impl FnOnce() -> Vec<Site>) -> Error {
     let GpuError::OutOfMemory { needs, .. } = &error else { return error.into() };
+    // Work that does not fit must not be tried again by every later flush. Whatever needs it still computes it.
+    record::forget_pending(device);
     let (mut message, sites) = (error.to_string(), sites());
     if !needs.is_empty() {
         let total: u64 = needs.iter().map(|need| need.1).sum();
@@ -47,7 +47,7 @@ pub(crate) fn explained(error: GpuError, device: &Device, sites: impl FnOnce() -
         let _ = write!(message, "\nthis work needs {total} bytes of its own, the most for{list}");
     }
     let error = Error::new(crate::ErrorKind::OutOfMemory, message);
-    let shortage = Shortage { error: error.clone(), device: device.clone(), in_flush: !sites.is_empty() };
+    let shortage = Shortage { error: error.clone(), device: device.clone() };
     IS_SHORT.set(LATEST.try_with(|latest| latest.replace(Some(shortage))).is_ok());
     error
 }
@@ -62,15 +62,14 @@ pub(crate) fn forget() {
 #[inline]
 pub(crate) fn recover() {
     if IS_SHORT.get()
-        && let Some(Shortage { error, device, in_flush }) = LATEST.take()
+        && let Some(Shortage { error, device }) = LATEST.take()
     {
-        IS_SHORT.set(false);
-        if in_flush {
-            update::take_back_statistics(&device);
-        }
         let list = largest(device.memory_report().entries.iter().map(|entry| (entry.made_by, entry.bytes)));
-        if !list.is_empty() {
-            error.add_postscript(format!("\nthe largest holders are{list}"));
+        let mut postscript = if list.is_empty() { list } else { format!("\nthe largest holders are{list}") };
+        if undo::settle_statistics(&device) {
+            postscript += "\nrunning statistics have forgotten the forward passes that do not fit";
         }
+        error.add_postscript(postscript);
+        forget();
     }
 }

@@ -1,19 +1,11 @@
 //! The writes of one optimizer step, made together or not at all.
 
-use std::cell::RefCell;
-use std::sync::{Arc, Weak};
-
 use tenure_graph::{DType, Pointwise};
 
 use crate::autograd::Rows;
-use crate::record::{self, Array, Faults, Value, WeakValue};
-use crate::tensor::Storage;
-use crate::{Device, Result, Site, Tensor, as_op, nan, no_grad};
-
-thread_local! {
-    /// This thread's writes to running statistics, among them all that are not yet computed.
-    static STATISTICS: RefCell<Vec<Undo>> = const { RefCell::new(Vec::new()) };
-}
+use crate::record::{self, Array, Faults};
+use crate::undo::{self, Undo};
+use crate::{Device, Result, Tensor, as_op, nan, no_grad};
 
 enum Change {
     Set(Array),
@@ -41,16 +33,6 @@ pub struct Update {
     replaces: bool,
     /// A bool that skips the changes that are added while it is set.
     condition: Option<Array>,
-}
-
-/// What a storage held before a write. A strong handle would keep the write from being in place.
-struct Undo {
-    storage: Weak<Storage>,
-    value: WeakValue,
-    /// The old value, if nothing else keeps it.
-    _unread: Option<Value>,
-    version: u64,
-    writer: Option<Site>,
 }
 
 impl Update {
@@ -145,6 +127,8 @@ impl Update {
             let faults = self.faults()?;
             if devices.len() > 1 {
                 faults.check()?;
+                // One device cannot take back its writes when another fails, so the new values are computed first.
+                devices.iter().filter(|_| submits).try_for_each(record::flush)?;
             }
             let mut undo = Vec::with_capacity(self.changes.len());
             let written = faults.guard().and_then(|skip| self.write(skip, &mut undo));
@@ -152,8 +136,8 @@ impl Update {
             match result {
                 Ok(()) if submits => faults.watch(),
                 Ok(()) if replaces => {}
-                Ok(()) => remember_statistics(undo),
-                Err(_) => undo.into_iter().rev().for_each(Undo::restore),
+                Ok(()) => undo::remember_statistics(undo),
+                Err(_) => undo::restore(&undo),
             }
             result
         })
@@ -204,45 +188,8 @@ impl Update {
             let (version, writer) = (tensor.version()?, tensor.last_writer()?);
             tensor.overwrite(&new)?;
             drop(before);
-            let (value, _unread) = (old.value.downgrade(), (old.value.holders() == 1).then_some(old.value));
-            undo.push(Undo { storage: Arc::downgrade(&storage), value, _unread, version, writer });
+            undo.push(Undo::new(&storage, old.value, version, writer));
         }
         Ok(())
-    }
-}
-
-fn remember_statistics(writes: Vec<Undo>) {
-    let _ = STATISTICS.try_with(|known| {
-        let known = &mut *known.borrow_mut();
-        if known.len() + writes.len() > known.capacity() {
-            known.retain(|undo| undo.value.is_alive());
-        }
-        known.extend(writes.into_iter().map(|undo| Undo { _unread: None, ..undo }));
-    });
-}
-
-/// Undoes the writes to running statistics that are still pending on `device`. After a batch has proved too large, they
-/// would have every later step compute its forward pass again.
-pub(crate) fn take_back_statistics(device: &Device) {
-    for undo in STATISTICS.take().into_iter().rev() {
-        let is_pending = undo.storage.upgrade().is_some_and(|storage| {
-            let contents = storage.contents.lock();
-            contents.version == undo.version + 1 && contents.value.device == *device && contents.value.is_pending()
-        });
-        if is_pending {
-            undo.restore();
-        }
-    }
-}
-
-impl Undo {
-    /// The old value is still there if the new one, which reads it, was never computed.
-    fn restore(self) {
-        let Some(storage) = self.storage.upgrade() else { return };
-        let mut contents = storage.contents.lock();
-        let old = self.value.upgrade(&contents.value.device.0.capture.lock());
-        if let Some(old) = old {
-            (contents.value, contents.version, contents.writer) = (old, self.version, self.writer);
-        }
     }
 }

@@ -1,7 +1,7 @@
 use std::borrow::Borrow;
 use std::ops::{Add, Deref, DerefMut, Div, Mul, Neg, Sub};
 
-use tenure_core::{Operand, Source, Tensor, as_op};
+use tenure_core::{Operand, Result, Source, Tensor, as_op};
 
 /// A weight of a module: a leaf that requires grad. It dereferences to its tensor.
 ///
@@ -130,4 +130,12 @@ impl From<&Named> for Named {
     fn from(named: &Named) -> Self {
         Self { name: named.name.clone(), tensor: named.share() }
     }
+}
+
+/// The dims of `tensor` from the outermost in memory.
+pub(crate) fn memory_order(tensor: &Tensor) -> Result<Vec<usize>> {
+    let strides = tensor.strides()?;
+    let mut order: Vec<_> = (0..strides.len()).collect();
+    order.sort_by_key(|&dim| std::cmp::Reverse(strides[dim]));
+    Ok(order)
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tenure_core::{Error, Result};
+use tenure_core::{Error, Result, ensure};
 
 use crate::nn::Named;
 
@@ -13,8 +13,11 @@ pub(crate) trait Team: Send + Sync {
 
     fn size(&self) -> usize;
 
-    /// Notes that this rank's batch now has `own` of `all` samples, or with `None` that no batch is out.
-    fn note_batch(&self, share: Option<(usize, usize)>);
+    /// Notes that a sharded loader has handed out a batch.
+    fn count_batch(&self);
+
+    /// Waits until the first rank has written whatever it is writing.
+    fn meet_to_load(&self) -> Result<()>;
 
     /// Fails on every rank unless all have read a file with this checksum.
     fn agree_on_file(&self, checksum: Result<&str, &Error>) -> Result<()>;
@@ -43,6 +46,14 @@ pub(crate) static EXCHANGES: Mutex<Vec<Weak<dyn Exchange>>> = Mutex::new(Vec::ne
 pub(crate) fn on_averaged<T>(parameters: &[Named], change: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut exchanges: Vec<_> = EXCHANGES.lock().iter().filter_map(Weak::upgrade).collect();
     exchanges.retain(|exchange| parameters.iter().any(|parameter| exchange.has(parameter)));
+    for parameter in parameters.iter().filter(|_| !exchanges.is_empty()) {
+        ensure!(
+            !parameter.has_grad()? || exchanges.iter().any(|exchange| exchange.has(parameter)),
+            Distributed,
+            "{:?} is in no data-parallel optimizer, so its gradient differs between ranks; freeze it, or leave it out",
+            parameter.name
+        );
+    }
     exchanges.iter().try_for_each(|exchange| exchange.average())?;
     let result = change()?;
     exchanges.iter().try_for_each(|exchange| exchange.accept()).map(|()| result)

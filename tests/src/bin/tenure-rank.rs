@@ -20,6 +20,8 @@ enum Mishap {
     Stall,
     Index,
     Overflow,
+    Weights,
+    Batch,
 }
 
 #[derive(Parser)]
@@ -32,6 +34,8 @@ struct Arguments {
     /// Adds dropout and batch norm, with which the ranks are no longer one process with the whole batch.
     #[arg(long)]
     noisy: bool,
+    #[arg(long)]
+    ahead: bool,
     #[arg(long)]
     mishap: Option<Mishap>,
 }
@@ -46,7 +50,7 @@ struct Model {
 }
 
 fn main() -> Result<()> {
-    let Arguments { folder, steps, f16_wire, noisy, mishap } = Arguments::parse();
+    let Arguments { folder, steps, f16_wire, noisy, ahead, mishap } = Arguments::parse();
     let world = World::init()?;
     let (device, rank) = (world.device()?, world.rank());
     let has = |own: Mishap| mishap == Some(own) && rank + 1 == world.size();
@@ -85,9 +89,12 @@ fn main() -> Result<()> {
     }
     world.barrier()?;
 
-    let (first, mut batches) = (done, 0);
+    let (first, mut batches, mut has_skipped) = (done, 0, false);
     while done < steps {
-        for batch in loader.epoch() {
+        // Batches keep their weights when they are taken ahead. But a checkpoint then counts them as done.
+        let epoch: Box<dyn Iterator<Item = _>> =
+            if ahead { Box::new(Vec::from_iter(loader.epoch()).into_iter()) } else { Box::new(loader.epoch()) };
+        for batch in epoch {
             let (mut tokens, targets) = batch?;
             let now = |own: Mishap| has(own) && done == 5;
             if now(Mishap::Error) {
@@ -100,6 +107,10 @@ fn main() -> Result<()> {
                 std::thread::park();
             } else if now(Mishap::Rate) {
                 sgd.set_lr(0.06)?;
+            } else if now(Mishap::Weights) {
+                model.rare.detach().add_(1.0)?;
+            } else if now(Mishap::Batch) && !std::mem::replace(&mut has_skipped, true) {
+                continue;
             } else if now(Mishap::Index) {
                 tokens.add_(30)?;
             }

@@ -189,3 +189,16 @@ fn gradients_can_be_taken_many_times_within_a_checkpoint() -> Result<()> {
     assert_close(&grad_of(&start), &[0.98f64.powi(40)]);
     Ok(())
 }
+
+#[test]
+fn the_weight_of_a_ranks_batch_counts_once_even_in_stages() -> Result<()> {
+    let device = device();
+    let batch = tenure::BatchWeight::giving(tenure::BatchWeight::reserve(1), 0.5, || vector(&[2.0, 4.0], &device));
+    let weight = Tensor::ones([2], &device).with_grad();
+    let hidden = &weight * &batch;
+    let cut = hidden.detach().with_grad();
+    cut.sum_all().backward()?;
+    hidden.backward_with(Some(&grad_of(&cut)), false)?;
+    assert_close(&grad_of(&weight), &[1.0, 2.0]);
+    Ok(())
+}

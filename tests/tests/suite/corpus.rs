@@ -46,7 +46,7 @@ fn a_sample_passes_with_default_limits() {
 #[test]
 #[cfg_attr(not(has_corpus), ignore = "the corpus is not beside the project")]
 fn a_sample_passes_with_guards() {
-    passes(rounds(5, 1), |options| options.guarded = true);
+    passes(rounds(16, 1), |options| options.guarded = true);
 }
 
 /// The exit status and last line of the runner on a file with this text.

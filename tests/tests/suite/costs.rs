@@ -201,3 +201,18 @@ fn accumulating_gradients_while_reading_each_loss_keeps_no_old_activations() -> 
     assert!(many < few + (1 << 20), "{few} against {many} bytes");
     Ok(())
 }
+
+#[test]
+fn accumulated_gradients_leave_for_the_host_while_backward_still_runs() -> Result<()> {
+    let device = fusing_device();
+    let model = (0..4).fold(Sequential::new(), |model, _| model.then(Linear::new(16, 16, &device).without_bias()));
+    let profile = device.profile(|| {
+        (0..2).try_for_each(|_| model.forward(&Tensor::randn([8, 16], &device)).sum_all().backward())?;
+        let bucket =
+            |weight: &tenure::nn::Named| Tensor::cat(&[grad_of(weight).view(-1), Tensor::zeros([4], &device)], 0);
+        tenure::Download::start(&device, || Ok(model.parameters().iter().map(bucket).collect()))?.1()
+    })?;
+    let trace = profile.trace_json();
+    assert!(trace[trace.find("`cat`").unwrap()..].matches("\"matmul_").count() >= 4, "{profile:#}");
+    Ok(())
+}

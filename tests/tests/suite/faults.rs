@@ -20,8 +20,9 @@ impl Run {
     }
 
     fn step(&mut self, batch: usize, reads_loss: bool) -> Result<()> {
-        let x = noise(&[batch, 8], &self.model.parameters()[0].device()?);
-        let loss = self.model.forward(&x).mse_loss(&x, Reduction::Mean);
+        let device = self.model.parameters()[0].device()?;
+        let loss =
+            self.model.forward(&noise(&[batch, 8], &device)).mse_loss(&noise(&[batch, 8], &device), Reduction::Mean);
         if reads_loss {
             loss.item::<f32>()?;
         }
@@ -31,6 +32,10 @@ impl Run {
 
     fn checkpoint(&mut self) -> Checkpoint<'_> {
         Checkpoint::new().module("model", &mut self.model).optimizer("adam", &mut self.adam)
+    }
+
+    fn weights(&self) -> Result<Vec<Vec<f64>>> {
+        self.model.parameters().iter().map(|named| values(named)).collect()
     }
 
     fn numbers(&self) -> Result<Vec<Vec<f64>>> {
@@ -49,11 +54,11 @@ fn each_allocation_of_a_step_can_fail_and_a_smaller_batch_goes_on() -> Result<()
             run.adam.zero_grad();
             device.synchronize().map(|()| run)
         };
-        let unbroken = start().and_then(|mut run| run.step(4, false).and_then(|()| run.numbers()))?;
+        let unbroken = start().and_then(|mut run| run.step(4, false).and_then(|()| run.weights()))?;
         let (mut room, mut ops) = (0, BTreeSet::new());
         loop {
             let mut run = start()?;
-            let (before, live) = (run.numbers()?, device.stats().live_bytes);
+            let (before, live) = (run.weights()?, device.stats().live_bytes);
             device.set_memory_limit(Some(live + room));
             let Err(error) = run.step(2048, reads_loss) else { break };
             let text = error.to_string();
@@ -72,15 +77,48 @@ fn each_allocation_of_a_step_can_fail_and_a_smaller_batch_goes_on() -> Result<()
             assert!(stats.live_bytes + stats.pooled_bytes <= live + room);
             device.set_memory_limit(Some(stats.live_bytes + (64 << 10)));
             run.checkpoint().save(&file)?;
-            // A loss that was read belongs to a forward pass that ran, with its statistics.
-            let ran = reads_loss && error.site().unwrap().op == "step";
-            assert!(ran || run.numbers()? == before, "{text}");
+            assert_eq!(run.weights()?, before, "{text}");
             run.step(4, false)?;
-            assert_eq!(run.numbers()?[..4], unbroken[..4], "{text}");
-            assert!(ran || run.numbers()? == unbroken, "{text}");
+            assert_eq!(run.weights()?, unbroken, "{text}");
         }
         assert!(ops.contains("from_vec") && ops.contains(if reads_loss { "item" } else { "step" }), "{ops:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn running_statistics_forget_only_the_batch_that_does_not_fit() -> Result<()> {
+    let device = device();
+    let accumulate = |batches: &[usize]| -> Result<_> {
+        let run = Run::new(&device)?;
+        device.synchronize()?;
+        device.set_memory_limit(Some(device.stats().live_bytes + (256 << 10)));
+        let forward = |&batch: &usize| run.model.forward(&Tensor::ones([batch, 8], &device).cumsum(0));
+        let last = batches.iter().map(forward).last().unwrap();
+        let error = values(&last).err().map(|error| error.to_string());
+        Ok((values(&run.model.buffers()[0])?, error))
+    };
+    let ((wanted, none), (found, error)) = (accumulate(&[4, 8])?, accumulate(&[4, 8, 10_000])?);
+    assert!(none.is_none() && error.unwrap().contains("running statistics"));
+    assert!(found.iter().zip(&wanted).all(|(found, wanted)| (found - wanted).abs() < 1e-6));
+    Ok(())
+}
+
+#[test]
+fn a_step_on_two_devices_and_a_load_change_nothing_if_memory_runs_out() -> Result<()> {
+    let (devices, file) = ([device(), device()], tempfile::NamedTempFile::new().unwrap());
+    let mut weights = devices.each_ref().map(|device| Param::new(noise(&[1000], device)));
+    weights.save(&file)?;
+    let mut adam = Adam::new(&weights, 0.1)?;
+    weights
+        .iter_mut()
+        .try_for_each(|weight| weight.detach().mul_(2.0).and_then(|()| weight.square().sum_all().backward()))?;
+    let before = [values(&weights[0])?, values(&weights[1])?];
+    devices[1].set_memory_limit(Some(devices[1].stats().live_bytes));
+    for error in [adam.step().unwrap_err(), weights.load(&file).unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    }
+    assert_eq!([values(&weights[0])?, values(&weights[1])?], before);
     Ok(())
 }
 

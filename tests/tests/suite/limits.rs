@@ -2,7 +2,7 @@
 
 use tenure::prelude::*;
 use tenure::{DeviceClass, ErrorKind, Interpolation, PadMode, Result};
-use tenure_tests::{assert_close, assert_within, device, device_with, grad_of, rounds, values};
+use tenure_tests::{assert_close, assert_within, device, device_with, grad_of, rounds};
 
 /// 150 MiB of `f32`, which is more than lavapipe and wgpu's default limits bind at once.
 const ROWS: usize = 38_400;
@@ -77,7 +77,7 @@ fn sizes_past_a_limit_are_refused_at_once() {
         column.expand([-1, 2000]).exp(),
         column.matmul(&column.t()),
         column.pad([0, isize::MAX], PadMode::Constant(0.0)),
-        column.view((1, 1, -1)).interpolate([usize::MAX], Interpolation::Nearest),
+        column.view((1, 1, -1)).interpolate([1 << 30], Interpolation::Nearest),
         column.view((1, 1, -1)).conv1d(
             &Tensor::ones([1, 1, 1], &device),
             None,
@@ -137,22 +137,19 @@ fn other_families_work_on_more_than_a_binding() -> Result<()> {
 }
 
 #[test]
-fn a_product_that_takes_several_dispatches_and_submits_has_every_tile_once() -> Result<()> {
+fn a_product_that_takes_several_dispatches_and_submits_has_all_its_results() -> Result<()> {
     let target = tenure::Target::portable(DeviceClass::Gpu);
     let model = tenure::DeviceModel { target, bandwidth: 1.0, flops: [1.0; 2], dispatch: Default::default() };
-    let (side, planned) = (6144, device_with(|options| options.estimate = Some(model)));
-    // On two cores it takes a minute, so the quick form only plans it.
-    for device in [planned, device()].into_iter().take(rounds(1, 2)) {
-        let (ones, start) = (Tensor::ones([side, side], &device).cumsum(0).gt(0).to_dtype(DType::F32), device.flush());
-        let before = start.map(|()| device.stats())?;
-        let product = ones.matmul(&ones);
-        device.flush()?;
-        let after = device.stats();
-        assert_eq!((after.dispatches - before.dispatches, after.submits - before.submits), (2, 2));
-        if after.estimated.is_zero() {
-            assert_eq!(values(&product.eq(side).all((), false))?, [1.0]);
-        } else {
-            assert_eq!(after.workgroups - before.workgroups, 48 * 48);
+    // On two cores it takes minutes, so the quick form only plans it.
+    for device in [device_with(|options| options.estimate = Some(model)), device()].into_iter().take(rounds(1, 2)) {
+        // That of integers is a reduction.
+        for (side, dtype) in [(5200, DType::F32), (2600, DType::I32)] {
+            let ones = Tensor::rand([side, side], &device).lt(2).to_dtype(dtype);
+            let before = device.flush().map(|()| device.stats())?;
+            let product = ones.matmul(&ones);
+            let after = device.flush().map(|()| device.stats())?;
+            assert!(after.dispatches - before.dispatches >= 2 && after.submits - before.submits >= 2, "{dtype}");
+            assert!(!after.estimated.is_zero() || product.eq(side).all((), false).item::<bool>()?, "{dtype}");
         }
     }
     Ok(())

@@ -12,7 +12,7 @@ use super::node::{Kind, Node};
 use super::saved::Replayed;
 use super::watch::Action;
 use super::{Backward, Contribution, Edge, GradMode, Gradient, Walk, is_grad_enabled};
-use crate::record::{flush_if_keeping_activations, flush_if_large};
+use crate::record::{BatchWeight, flush_if_keeping_activations, flush_if_large};
 use crate::tensor::Cell;
 use crate::{Result, Site, Tensor, as_op, autocast, nan};
 
@@ -103,7 +103,8 @@ impl Tensor {
         let root = self.required_edge()?;
         let _mode = GradMode::set(false);
         let mut pass = Pass { stored_factor, ..Pass::default() };
-        pass.seed(self, root, gradient)?;
+        let weighted = BatchWeight::seed(self, gradient)?;
+        pass.seed(self, root, weighted.as_ref().or(gradient))?;
         pass.run()?;
         pass.commit(retain_graph).inspect(|()| flush_if_keeping_activations())
     }

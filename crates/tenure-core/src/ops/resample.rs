@@ -113,7 +113,7 @@ macro_rules! named_adaptive_pools {
 }
 
 fn check_output_size(size: &[usize]) -> Result<()> {
-    ensure!(check_shape(size).is_ok(), Limit, "no tensor can have the size {size:?}");
+    ensure!(check_shape(size).is_ok(), Shape, "no tensor can have the size {size:?}");
     Ok(())
 }
 

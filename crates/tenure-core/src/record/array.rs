@@ -8,8 +8,8 @@ use std::sync::Arc;
 use smallvec::smallvec;
 use tenure_graph::{AxisSet, DType, Dims, Layout, MAX_ELEMENTS, MAX_RANK, Op, Pointwise, Reduction};
 
-use super::Value;
 use super::value::Operands;
+use super::{BatchWeight, Value};
 use crate::{Device, Result};
 
 /// Indices that one part of a long scatter has at least, and elements that the tables of all its parts have at most.
@@ -159,7 +159,9 @@ impl Array {
             self.layout.dims().zip(&frame.strides).all(|((size, own), &wanted)| size == 1 || own == wanted);
         let value = match self.value.constant {
             _ if same_strides && self.value.len == len => self.value.clone(),
-            Some(bits) if self.value.faults.is_empty() => Value::constant(self.device(), self.dtype(), len, bits),
+            Some(bits) if self.value.faults.is_empty() && self.value.batch == BatchWeight::current() => {
+                Value::constant(self.device(), self.dtype(), len, bits)
+            }
             _ => {
                 let operands = in_order(smallvec![self.clone()], memory_order(frame).as_deref());
                 Value::record(self.device(), Op::Map(Pointwise::Copy), self.dtype(), len, operands)?

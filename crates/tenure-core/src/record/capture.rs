@@ -14,7 +14,7 @@ use tenure_graph::{Arguments, DType, Graph, Layout, Op};
 
 use super::{Array, State, Value, pending};
 use crate::profile::Flush;
-use crate::{Device, ErrorKind, Result, Site, shortage};
+use crate::{Device, Result, Site, shortage};
 
 /// Single numbers that a submit copies to the host unasked, so that reading a loss costs no second submit.
 const MAX_STAGED_SCALARS: usize = 16;
@@ -99,11 +99,10 @@ fn run(
     }
     capture.clear();
     drop(capture);
-    // Work that does not fit must not be tried again by every later flush. Whatever needs it still computes it.
-    if result.as_ref().map_or_else(|error| error.kind() == ErrorKind::OutOfMemory, |_| everything) {
+    let transfers = result?;
+    if everything {
         pending::clear(device);
     }
-    let transfers = result?;
     device.gpu().throttle()?;
     Ok(transfers)
 }
@@ -133,12 +132,14 @@ impl Capture {
         }
     }
 
-    /// Moves each pending value from the id `since` on to just after the last of its operands.
+    /// Moves each pending value from the id `since` on to just after the last of its operands. So it does with what
+    /// `backward` records for no op, which is the sums of accumulated gradients, all at its end.
     fn hoist(&mut self, since: u64) {
         let mut places = vec![0; self.entries.len()];
         for &(id, entry) in &self.pending {
-            places[entry] = match &*self.entries[entry].value.state.lock() {
-                State::Pending { operands, .. } if id >= since => {
+            let value = &self.entries[entry].value;
+            places[entry] = match &*value.state.lock() {
+                State::Pending { operands, .. } if id >= since || value.site.op == "backward" => {
                     operands.iter().map(|operand| places[operand.value.mark.load(Relaxed)]).max().unwrap_or(0)
                 }
                 _ => id,

@@ -11,6 +11,7 @@ mod product;
 mod read;
 mod replay;
 mod value;
+mod weight;
 
 pub(crate) use array::{Array, broadcast_shapes, check_shape};
 pub use capture::Trace;
@@ -18,6 +19,7 @@ pub(crate) use capture::{Capture, compute, flush};
 pub(crate) use convolution::{Axis, Convolution, channels_last};
 pub use download::Download;
 pub(crate) use fault::{Faults, report_skipped_steps};
-pub(crate) use pending::{flush_if_keeping_activations, flush_if_large};
+pub(crate) use pending::{clear as forget_pending, flush_if_keeping_activations, flush_if_large};
 pub(crate) use replay::Replay;
 pub(crate) use value::{Operands, State, Value, WeakValue, next_id};
+pub use weight::BatchWeight;

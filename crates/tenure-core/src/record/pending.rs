@@ -55,7 +55,7 @@ pub(super) fn for_each(device: &Device, visit: impl FnMut(&WeakValue)) {
     with_list(device, |list| list.iter().for_each(visit));
 }
 
-pub(super) fn clear(device: &Device) {
+pub(crate) fn clear(device: &Device) {
     with_list(device, Vec::clear);
     // What waits on another device must go on counting towards a flush of its own.
     if LISTS.try_with(|lists| lists.borrow().iter().all(|(_, list)| list.is_empty())).unwrap_or(true) {

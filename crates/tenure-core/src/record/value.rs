@@ -11,7 +11,7 @@ use tenure_gpu::{Buffer, Readback};
 use tenure_graph::{DType, Op, Pointwise};
 
 use super::bounds::Bounds;
-use super::{Array, Faults, Replay, pending};
+use super::{Array, BatchWeight, Faults, Replay, pending};
 use crate::{Device, Result, Site, shortage};
 
 /// A number greater than that of everything made before. Sorting by it puts operands before their readers.
@@ -45,6 +45,7 @@ pub(crate) struct Node {
     pub site: Site,
     pub bounds: Bounds,
     pub faults: Faults,
+    pub batch: BatchWeight,
     /// The bits of every element, if it is a constant.
     pub constant: Option<u32>,
     /// Its position in the capture that is being built, if it is in it.
@@ -81,8 +82,22 @@ impl Value {
     #[inline]
     fn new(device: &Device, dtype: DType, len: usize, bounds: Bounds, faults: Faults, state: State) -> Self {
         let constant = if let State::Constant(bits) = state { Some(bits) } else { None };
+        let operands = if let State::Pending { operands, .. } = &state { &operands[..] } else { &[] };
+        let batch = operands.iter().fold(BatchWeight::current(), |latest, operand| latest.max(operand.value.batch));
         let (id, device, site, mark) = (next_id(), device.clone(), Site::current(), AtomicUsize::new(0));
-        Self(Arc::new(Node { id, device, dtype, len, site, bounds, faults, constant, mark, state: Mutex::new(state) }))
+        Self(Arc::new(Node {
+            id,
+            device,
+            dtype,
+            len,
+            site,
+            bounds,
+            faults,
+            batch,
+            constant,
+            mark,
+            state: Mutex::new(state),
+        }))
     }
 
     pub fn constant(device: &Device, dtype: DType, len: usize, bits: u32) -> Self {

@@ -1,6 +1,7 @@
 //! Batches that worker threads read, collate and upload while the loop trains.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -151,8 +152,8 @@ impl<D: Dataset> Loader<Workers<D>> {
         for worker in 0..threads {
             let (dataset, device) = (self.source.dataset.clone(), self.source.device.clone());
             let (samples, is_dismissed) = (samples.clone(), crew.is_dismissed.clone());
-            let make = move |batch: usize| {
-                let indices = &samples[shard.places(batch)];
+            let make = move |places: Range<usize>| {
+                let indices = &samples[places];
                 let get = |&index: &i32| {
                     ensure!(!is_dismissed.load(Relaxed), Data, "the epoch is over");
                     guarded(|| format!("sample {index}"), || dataset.sample(index as usize, mix(seed, index as u64)))
@@ -162,7 +163,7 @@ impl<D: Dataset> Loader<Workers<D>> {
             };
             let (sender, receiver) = sync_channel(PREFETCH);
             let mut batches = epoch.batches.clone().skip(worker).step_by(threads);
-            let work = move || drop(batches.try_for_each(|batch| sender.send(make(batch))));
+            let work = move || drop(batches.try_for_each(|batch| sender.send(shard.make(batch, &make))));
             // If the thread cannot start, its sender is dropped, and each of its batches says so.
             crew.threads.extend(std::thread::Builder::new().name("tenure-loader".into()).spawn(work));
             crew.batches.push(receiver);

@@ -132,8 +132,7 @@ impl<S: Samples> Loader<S> {
         let order =
             samples.count().map_or_else(Tensor::from, |(_, device)| Tensor::from_slice(&order, [order.len()], &device));
         epoch.map(move |batch| {
-            let places = shard.places(batch);
-            samples.take(&order.narrow(0, places.start as isize, places.len()))
+            shard.make(batch, |places| samples.take(&order.narrow(0, places.start as isize, places.len())))
         })
     }
 }

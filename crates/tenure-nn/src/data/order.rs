@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
-use tenure_core::{Result, ensure, with_default_generator};
+use tenure_core::{BatchWeight, Result, ensure, with_default_generator};
 
 use crate::files::{Resumable, Resumption};
 use crate::nn::Named;
@@ -34,6 +34,8 @@ pub(super) struct Shard {
     batching: Batching,
     rank: usize,
     ranks: usize,
+    /// The number of its first batch, among those of all loaders.
+    first: u64,
 }
 
 impl Shard {
@@ -43,10 +45,17 @@ impl Shard {
         boundary(self.rank)..boundary(self.rank + 1)
     }
 
-    /// The places in an epoch's order that make up its part. With none left for it, it repeats one, with no weight.
-    pub fn places(&self, batch: usize) -> Range<usize> {
+    /// Has `make` make its part of a batch from these places in an epoch's order, and gives that its weight. With none
+    /// left for it, it repeats one, with no weight.
+    pub fn make<T>(&self, batch: usize, make: impl FnOnce(Range<usize>) -> T) -> T {
         let own = self.own(batch);
-        if own.is_empty() { own.start - 1..own.start } else { own }
+        if self.ranks == 1 {
+            return make(own);
+        }
+        let weight = (own.len() * self.ranks) as f32 / self.batching.size(batch) as f32;
+        BatchWeight::giving(self.first + batch as u64, weight, || {
+            make(if own.is_empty() { own.start - 1..own.start } else { own })
+        })
     }
 }
 
@@ -137,7 +146,7 @@ impl Order {
         self.position = Arc::new(Mutex::new(position));
         let (rank, ranks) = self.team.as_ref().map_or((0, 1), |team| (team.rank(), team.size()));
         Epoch {
-            shard: Shard { batching: self.batching, rank, ranks },
+            shard: Shard { batching: self.batching, rank, ranks, first: BatchWeight::reserve(self.batching.batches()) },
             team: self.team.clone(),
             seed,
             batches,
@@ -169,9 +178,7 @@ impl Epoch {
             "a checkpoint was loaded during this epoch; leave it, and call `epoch` again"
         );
         position.batch = batch + 1;
-        self.team
-            .iter()
-            .for_each(|team| team.note_batch(Some((self.shard.own(batch).len(), self.shard.batching.size(batch)))));
+        self.team.iter().for_each(|team| team.count_batch());
         Ok(())
     }
 }
@@ -180,7 +187,6 @@ impl Drop for Epoch {
     fn drop(&mut self) {
         let mut position = locked(&self.position);
         *position = position.next_epoch();
-        self.team.iter().for_each(|team| team.note_batch(None));
     }
 }
 

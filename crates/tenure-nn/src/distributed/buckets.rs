@@ -1,7 +1,5 @@
 //! Where each tensor lies in the buckets that travel.
 
-use std::cmp::Reverse;
-
 use tenure_core::{DType, Device, Result, Tensor};
 
 /// Each tensor starts on a whole vector.
@@ -29,14 +27,6 @@ pub(super) struct Buckets {
     entries: Vec<Entry>,
     /// The length of each bucket.
     lens: Vec<usize>,
-}
-
-/// The dims of `tensor` from the outermost in memory.
-pub(super) fn memory_order(tensor: &Tensor) -> Result<Vec<usize>> {
-    let strides = tensor.strides()?;
-    let mut order: Vec<_> = (0..strides.len()).collect();
-    order.sort_by_key(|&dim| Reverse(strides[dim]));
-    Ok(order)
 }
 
 impl Buckets {

@@ -4,16 +4,18 @@
 //! backward is then planned with its buckets, each of which leaves the device as soon as it is full.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use tenure_core::{Device, Hook, Result, Tensor, Update, ensure, no_grad};
+use tenure_core::{Device, Result, Tensor, Update, ensure, no_grad};
 
-use super::buckets::{Buckets, memory_order};
+use super::buckets::Buckets;
 use super::link::Link;
 use super::pipeline::Pipeline;
 use super::wire::BLOCK;
-use super::{DataParallel, World, disagreement, replicas};
+use super::{DataParallel, disagreement, replicas};
 use crate::nn::Named;
+use crate::param::memory_order;
 use crate::team::{Exchange, Team};
 
 /// One optimizer's exchange.
@@ -25,7 +27,6 @@ pub(super) struct Ranks {
     orders: Vec<Vec<usize>>,
     /// Whether the ranks' adapters differ, so that one update may round in two ways.
     is_mixed: bool,
-    hooks: Vec<Hook>,
     state: Mutex<State>,
 }
 
@@ -35,19 +36,8 @@ struct State {
     averaged: Option<Vec<Option<(Tensor, u64)>>>,
     /// The version of each buffer when all ranks last had the same.
     versions: Vec<u64>,
-}
-
-/// Has each gradient that reaches `parameter` count for as much as this rank's part of the batch.
-fn weigh(world: &World, parameter: &Tensor) -> Result<Hook> {
-    let (share, ranks, mut parameter) = (world.0.share.clone(), world.size(), parameter.share());
-    let hook = move |gradient: &Tensor| match (*share.lock())? {
-        (0, _) => Some(gradient.zeros_like()),
-        (own, all) => (own * ranks != all).then(|| gradient * ((own * ranks) as f64 / all as f64)),
-    };
-    // One that is frozen now may be thawed later.
-    let requires_grad = parameter.requires_grad()?;
-    parameter.requires_grad_(true)?;
-    parameter.register_hook(hook).and_then(|hook| parameter.requires_grad_(requires_grad).map(|()| hook))
+    /// That of each parameter after the last step.
+    stepped: Vec<u64>,
 }
 
 impl Ranks {
@@ -67,9 +57,13 @@ impl Ranks {
             format!("{:?}", (&info.name, &info.driver, &info.driver_info, info.backend, device.wgpu().features()));
         let is_other = link.broadcast_text(0, adapter.clone()) != adapter;
         let is_mixed = link.gather(&[u8::from(is_other)]).contains(&1);
-        let hooks = parameters.iter().map(|named| weigh(&settings.world, named)).collect::<Result<_>>()?;
-        let state = Mutex::new(State { pipeline: Pipeline::new()?, averaged: None, versions: versions(&buffers)? });
-        Ok(Self { settings, parameters, buffers, orders, is_mixed, hooks, state })
+        let state = Mutex::new(State {
+            pipeline: Pipeline::new()?,
+            averaged: None,
+            versions: versions(&buffers)?,
+            stepped: versions(&parameters)?,
+        });
+        Ok(Self { settings, parameters, buffers, orders, is_mixed, state })
     }
 
     fn gradients(&self) -> Result<Vec<Option<(Tensor, u64)>>> {
@@ -190,22 +184,28 @@ impl Exchange for Ranks {
     fn step(&self, settings: &[u64], step: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         let Some(mut link) = self.settings.world.link() else { return step() };
         link.meet("step")?;
-        let fingerprint = link.gather(&[crc32c::crc32c(bytemuck::cast_slice(settings))]);
-        if let Some(other) = fingerprint.iter().position(|other| *other != fingerprint[0]) {
-            return Err(disagreement(format!(
-                "ranks 0 and {other} have different learning rates, or have taken different numbers of steps"
-            )));
+        let (state, batches) = (&mut *self.state.lock(), self.settings.world.0.batches.load(Relaxed));
+        let all = link.gather(&[[crc32c::crc32c(bytemuck::cast_slice(settings)).into(), batches]]);
+        for (part, what) in [
+            "have different learning rates, or have taken different numbers of steps",
+            "have taken different numbers of batches",
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            all.iter()
+                .position(|other| other[part] != all[0][part])
+                .map_or(Ok(()), |other| Err(disagreement(format!("ranks 0 and {other} {what}"))))?;
         }
-        let state = &mut *self.state.lock();
         self.average_on(&mut link, state)?;
         state.averaged = None;
+        if !self.is_mixed {
+            replicas::check_rewritten(&mut link, &self.parameters, &state.stepped)?;
+        }
         link.agree("step", step())?;
-        if self.is_mixed { replicas::broadcast(&mut link, &self.parameters) } else { Ok(()) }
-    }
-}
-
-impl Drop for Ranks {
-    fn drop(&mut self) {
-        self.hooks.drain(..).for_each(Hook::remove);
+        if self.is_mixed {
+            replicas::broadcast(&mut link, &self.parameters)?;
+        }
+        versions(&self.parameters).map(|versions| state.stepped = versions)
     }
 }

@@ -48,16 +48,24 @@ impl Link {
         SimpleCommunicator::world().abort(1)
     }
 
-    /// What each rank is doing. A request cannot be taken back, so running out of time ends the job.
-    fn roll_call(&self, activity: &str, timeout: Duration) -> Vec<String> {
+    /// What each rank is doing. A request cannot be taken back, so running out of time ends the job. But another rank
+    /// may have much to do alone at the end, so one that leaves waits for as long as that takes.
+    fn roll_call(&self, activity: &str) -> Vec<String> {
         let (own, mut all) = (format!("{activity:NAME_BYTES$.NAME_BYTES$}"), vec![0u8; NAME_BYTES * self.size]);
         mpi::request::scope(|scope| {
             let mut request =
                 SimpleCommunicator::world().immediate_all_gather_into(scope, own.as_bytes(), &mut all[..]);
-            let start = Instant::now();
+            let (start, mut timeout) = (Instant::now(), self.timeout);
             while let Err(unfinished) = request.test() {
                 request = unfinished;
                 match start.elapsed() {
+                    waited if waited > timeout && activity == LEAVING => {
+                        eprintln!(
+                            "tenure: rank {} has failed or ended, and has waited {timeout:?} for the others",
+                            self.rank
+                        );
+                        timeout = Duration::MAX;
+                    }
                     waited if waited > timeout => {
                         self.abort(&format!("it has waited {timeout:?} for the others at `{activity}`"))
                     }
@@ -72,7 +80,7 @@ impl Link {
     /// Waits for all ranks, and fails unless all are at this `activity`.
     pub fn meet(&mut self, activity: &str) -> Result<()> {
         if self.broken.is_none() {
-            let (all, own) = (self.roll_call(activity, self.timeout), self.rank);
+            let (all, own) = (self.roll_call(activity), self.rank);
             self.broken = all.iter().position(|other| other != activity).map(|other| {
                 disagreement(match all[other].as_str() {
                     LEAVING => format!("rank {other} failed or ended while rank {own} was at `{activity}`"),
@@ -130,9 +138,8 @@ impl Drop for Link {
         if std::thread::panicking() {
             self.abort("it panicked");
         }
-        // Another rank may have much to do alone before it ends, so this waits for as long as it takes.
         if self.broken.is_none() {
-            self.roll_call(LEAVING, Duration::MAX);
+            self.roll_call(LEAVING);
         }
     }
 }

@@ -1,4 +1,4 @@
-use tenure_core::{DType, Result, Tensor, as_op, ensure, no_grad};
+use tenure_core::{BatchWeight, DType, Result, Tensor, as_op, ensure, no_grad};
 
 use super::World;
 
@@ -43,7 +43,7 @@ impl Metric {
             if self.unread.len() >= MAX_UNREAD {
                 self.read()?;
             }
-            if samples > 0 && self.world.0.share.lock().is_none_or(|(own, _)| own > 0) {
+            if samples > 0 && BatchWeight::of(mean)? > 0.0 {
                 self.unread.push((mean.view(1).to_dtype(DType::F32).clone(), samples));
             }
             Ok(())

@@ -77,3 +77,27 @@ pub(super) fn broadcast(link: &mut Link, tensors: &[Named]) -> Result<()> {
     }
     Ok(())
 }
+
+/// Fails on every rank, and names a parameter, if one was written since it had its version in `versions` and now differs
+/// between the ranks.
+pub(super) fn check_rewritten(link: &mut Link, parameters: &[Named], versions: &[u64]) -> Result<()> {
+    let is_rewritten = |(parameter, &version): (&Named, &u64)| u8::from(parameter.version().ok() != Some(version));
+    let all = link.gather(&Vec::from_iter(parameters.iter().zip(versions).map(is_rewritten)));
+    let rewritten =
+        parameters.iter().enumerate().filter(|&(place, _)| all.chunks(parameters.len()).any(|flags| flags[place] != 0));
+    let rewritten: Vec<_> = rewritten.map(|(_, parameter)| parameter).collect();
+    let Some(first) = rewritten.first() else { return Ok(()) };
+    // Stored first, so that all ranks sum them with the same kernels.
+    let sums = first.device().and_then(|device| device.flush()).and_then(|()| {
+        let sums = rewritten
+            .iter()
+            .map(|parameter| parameter.detach())
+            .flat_map(|own| [own.sum_all(), own.square().sum_all()]);
+        words(&Tensor::stack(&Vec::from_iter(sums), 0))
+    });
+    let own = link.agree("step", sums)?;
+    let all = link.gather(&own);
+    let Some(at) = (0..all.len()).find(|&at| all[at] != all[at % own.len()]) else { return Ok(()) };
+    let (name, rank) = (&rewritten[at % own.len() / 2].name, at / own.len());
+    Err(disagreement(format!("{name:?} was written outside a step, and now differs between ranks 0 and {rank}")))
+}

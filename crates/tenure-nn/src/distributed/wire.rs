@@ -114,9 +114,14 @@ impl Reducer {
                 let parts = first(&mut self.floats, numbers.len());
                 link.deal(numbers, parts);
                 let (mean, others) = parts.split_at_mut(numbers.len() / link.size);
-                mean.iter_mut().for_each(|mean| *mean *= share);
-                for part in others.chunks(mean.len()) {
-                    mean.iter_mut().zip(part).for_each(|(mean, number)| *mean += number * share);
+                // As the first rank's number plus the mean difference from it, so that equal numbers keep their bits.
+                for (block, mean) in mean.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
+                    let own = *mean;
+                    for part in others.chunks(numbers.len() / link.size) {
+                        for ((mean, &own), &other) in mean.iter_mut().zip(&own).zip(&part[block * BLOCK..]) {
+                            *mean += if other == own { 0.0 } else { (other - own) * share };
+                        }
+                    }
                 }
                 link.gather_into(mean, numbers);
             }

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -40,14 +41,12 @@ impl ExchangeStats {
     }
 }
 
-/// How many samples the batch that is out has on this rank, and on all.
-pub(super) type Share = Arc<Mutex<Option<(usize, usize)>>>;
-
 pub(super) struct Shared {
     rank: usize,
     size: usize,
     link: Option<Mutex<Link>>,
-    pub share: Share,
+    /// The batches that sharded loaders have handed out.
+    pub batches: AtomicU64,
     pub stats: Mutex<ExchangeStats>,
 }
 
@@ -82,7 +81,7 @@ impl World {
                 rank,
                 size,
                 link: link.map(Mutex::new),
-                share: Share::default(),
+                batches: AtomicU64::new(0),
                 stats: Mutex::default(),
             })))
         })
@@ -163,8 +162,12 @@ impl Team for World {
         self.0.size
     }
 
-    fn note_batch(&self, share: Option<(usize, usize)>) {
-        *self.0.share.lock() = share;
+    fn count_batch(&self) {
+        self.0.batches.fetch_add(1, Relaxed);
+    }
+
+    fn meet_to_load(&self) -> Result<()> {
+        self.link().map_or(Ok(()), |mut link| link.meet("load"))
     }
 
     fn agree_on_file(&self, checksum: Result<&str, &Error>) -> Result<()> {
@@ -179,8 +182,8 @@ impl<S> Loader<S> {
     /// This loader with each batch shared out among the ranks, in the first rank's order. Its batch size stays that of
     /// the whole job, so every rank takes the same number of steps. All ranks must call it, after any other setting.
     ///
-    /// Where a batch does not divide evenly, a `backward` counts for as much as this rank's part of the batch that was
-    /// handed out last. A rank with no part gets one sample that counts for nothing.
+    /// Where a batch does not divide evenly, the `backward` of a loss that is computed from it counts for as much as
+    /// this rank's part. A rank with no part gets one sample that counts for nothing.
     #[track_caller]
     pub fn sharded(mut self, world: &World) -> Result<Self> {
         as_op("Loader::sharded", || {

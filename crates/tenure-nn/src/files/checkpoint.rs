@@ -202,6 +202,7 @@ impl<'a> Checkpoint<'a> {
     pub fn load(mut self, path: impl AsRef<Path>) -> Result<()> {
         as_op("Checkpoint::load", || {
             let team = self.team();
+            team.iter().try_for_each(|team| team.meet_to_load())?;
             let loaded = self.read(path.as_ref());
             let loaded = match &team {
                 Some(team) => team.agree_on_file(loaded.as_ref().map(|loaded| loaded.checksum.as_str())).and(loaded)?,

@@ -64,7 +64,7 @@ fn read<S: Deserialize, T: Element>(
 }
 
 fn read_file(path: &Path, device: &Device) -> io::Result<Tensor> {
-    let (mut file, mut start) = (BufReader::new(File::open(path)?), Vec::new());
+    let (mut file, mut start) = (BufReader::new(super::open(path)?), Vec::new());
     file.by_ref().take(MAX_HEADER_BYTES as u64).read_to_end(&mut start)?;
     check_header(&start)?;
     file.rewind()?;

@@ -100,11 +100,7 @@ pub(super) struct Incoming {
 impl Incoming {
     pub fn open(path: PathBuf) -> Result<Self> {
         let read = || -> Result<_, Box<dyn std::error::Error>> {
-            // Opening a pipe would wait for its other end.
-            if !path.metadata()?.is_file() {
-                return Err("it is not a file".into());
-            }
-            let (mut file, mut length) = (File::open(&path)?, [0; 8]);
+            let (mut file, mut length) = (super::open(&path)?, [0; 8]);
             let size = file.metadata()?.len();
             let header_bytes =
                 if size < 8 { u64::MAX } else { file.read_exact(&mut length).map(|()| u64::from_le_bytes(length))? };

@@ -60,7 +60,7 @@ fn shards(path: &Path) -> Result<Vec<PathBuf>> {
     if path.extension().is_none_or(|extension| extension != "json") {
         return Ok(vec![path.into()]);
     }
-    let file = std::fs::File::open(path).map_err(|error| file_error("read", path, error))?;
+    let file = super::open(path).map_err(|error| file_error("read", path, error))?;
     let index: Index = serde_json::from_reader(std::io::BufReader::new(file.take(MAX_HEADER_BYTES)))
         .map_err(|error| file_error("read", path, error))?;
     let beside = |name: PathBuf| match name.file_name() == Some(name.as_os_str()) {

@@ -4,6 +4,7 @@ use super::optimizer::check_range;
 use super::{Algorithm, Optimizer};
 use crate::files::{Resumable, Resumption};
 use crate::nn::Named;
+use crate::param::memory_order;
 
 const FIRST_SCALE: f32 = 65536.0;
 /// Steps without an overflow after which the scale doubles.
@@ -16,10 +17,7 @@ const SMALL: usize = 1 << 14;
 
 /// A short vector that is finite if `gradient` is.
 fn summary(gradient: &Tensor) -> Result<Tensor> {
-    let (count, strides) = (gradient.numel()?, gradient.strides()?);
-    let mut order: Vec<_> = (0..strides.len()).collect();
-    order.sort_by_key(|&dim| std::cmp::Reverse(strides[dim]));
-    let flat = gradient.permute(order).flatten(0, -1);
+    let (count, flat) = (gradient.numel()?, gradient.permute(memory_order(gradient)?).flatten(0, -1));
     let line = 1 << count.trailing_zeros().min(10);
     Ok(match count {
         ..=SMALL => flat,

@@ -24,3 +24,16 @@ pub fn read(path: &Path) -> Result<String> {
 pub fn printable(text: impl Iterator<Item = char>) -> String {
     text.map(|found| if found.is_control() && !matches!(found, '\n' | '\t') { '\u{fffd}' } else { found }).collect()
 }
+
+#[test]
+fn a_file_reads_alike_however_it_was_saved_or_is_refused_by_name() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let read = |bytes: &[u8]| std::fs::write(&file, bytes).map_err(Into::into).and_then(|()| read(file.path()));
+    let utf16: Vec<_> = "\u{feff}a\r\n\r\né\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in ["\u{feff}a\r\n\r\né\r\n".as_bytes(), "a\r\ré\r".as_bytes(), &utf16] {
+        assert_eq!(read(bytes).unwrap(), "a\n\né\n");
+    }
+    for bytes in [b"caf\xe9", &b"a\0b\0"[..]] {
+        assert!(read(bytes).unwrap_err().to_string().contains(file.path().to_str().unwrap()));
+    }
+}
