@@ -9,7 +9,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 rm -f "$target"/package/*.crate
-cargo package --locked --workspace --no-verify
+cargo package --locked --workspace
 cd "$work"
 cargo new --quiet --vcs none user
 sed -n '/^```rust$/,/^```$/{/^```/!p;/^```$/q}' "$checkout/README.md" >user/src/main.rs

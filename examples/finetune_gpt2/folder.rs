@@ -12,6 +12,7 @@ use crate::gpt2::{Config, Gpt2};
 /// What goes with the weights.
 const COMPANIONS: [&str; 2] = ["config.json", "tokenizer.json"];
 const WEIGHTS: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
 
 /// The folder named `model`, or else that of the hub's model of that name, which is fetched once.
 pub fn find(model: &str) -> Result<PathBuf> {
@@ -46,9 +47,31 @@ pub fn config(folder: &Path) -> Result<Config> {
     parse().with_context(|| format!("cannot use {}", path.display()))
 }
 
+/// Where to save, so that no model is replaced unasked.
+pub fn destination(wanted: Option<&Path>, overwrite: bool) -> Result<PathBuf> {
+    let is_free =
+        |folder: &Path| !COMPANIONS.iter().chain(&[WEIGHTS, SHARD_INDEX]).any(|name| folder.join(name).exists());
+    let Some(wanted) = wanted else {
+        let names =
+            ["gpt2-output".into()].into_iter().chain((2..u32::MAX).map(|number| format!("gpt2-output-{number}")));
+        return names.map(PathBuf::from).find(|folder| is_free(folder)).context("every name is taken");
+    };
+    ensure!(
+        overwrite || is_free(wanted),
+        "{} holds a model's files; to replace them, add --overwrite",
+        wanted.display()
+    );
+    Ok(wanted.into())
+}
+
 /// Writes a folder that `transformers` loads, and that this program does.
 pub fn save(model: &Gpt2, source: &Path, out: &Path) -> Result<()> {
     model.save(out.join(WEIGHTS))?;
+    // An old index would be read in the place of the new weights.
+    if out.join(SHARD_INDEX).exists() {
+        std::fs::remove_file(out.join(SHARD_INDEX))
+            .with_context(|| format!("cannot remove {SHARD_INDEX} from {}", out.display()))?;
+    }
     for name in COMPANIONS {
         // Read first, since the two folders may be one.
         let (text, path) = (crate::text::read(&source.join(name))?, out.join(name));

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use tenure::optim::clip_grad_norm_;
 use tenure::prelude::*;
-use tokenizers::{DecodeOptions, EncodeOptions, Tokenizer};
+use tokenizers::{DecodeOptions, EncodeOptions, Override, Tokenizer};
 
 use crate::gpt2::Gpt2;
 use crate::precision::Precision;
@@ -33,9 +33,12 @@ struct Arguments {
     /// A folder with config.json, tokenizer.json and model.safetensors, or a model on the Hugging Face Hub.
     #[arg(long, default_value = "distilbert/distilgpt2")]
     model: String,
-    /// The folder for the tuned model.
-    #[arg(long, default_value = "gpt2-output")]
-    out: PathBuf,
+    /// The folder for the tuned model [default: gpt2-output, with a number if that is taken].
+    #[arg(long)]
+    out: Option<PathBuf>,
+    /// Lets --out be a folder that holds a model, which is replaced.
+    #[arg(long, requires = "out")]
+    overwrite: bool,
     /// Trains only adapters of this rank, which are merged into the saved weights.
     #[arg(long, value_name = "RANK", num_args = 0..=1, default_missing_value = "8")]
     lora: Option<NonZeroUsize>,
@@ -66,10 +69,10 @@ struct Arguments {
 }
 
 fn encode(tokenizer: &Tokenizer, text: &str) -> Result<Vec<i32>> {
-    let encodings = tokenizer
-        .encode(text, &EncodeOptions::default())
-        .wait()
-        .map_err(|error| anyhow!("cannot tokenize: {error}"))?;
+    // A saved tokenizer may ask for either.
+    let mut whole = EncodeOptions::default();
+    (whole.padding, whole.truncation) = (Override::Off, Override::Off);
+    let encodings = tokenizer.encode(text, &whole).wait().map_err(|error| anyhow!("cannot tokenize: {error}"))?;
     Ok(encodings.iter().flat_map(|encoding| encoding.ids()).map(|&id| id as i32).collect())
 }
 
@@ -123,7 +126,8 @@ fn generate(model: &Gpt2, mut tokens: Vec<i32>, count: usize, device: &Device) -
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let Arguments { data, out, context, batch, .. } = &arguments;
+    let Arguments { data, context, batch, .. } = &arguments;
+    let out = &folder::destination(arguments.out.as_deref(), arguments.overwrite)?;
     let text = text::read(data)?;
     let source = folder::find(&arguments.model)?;
     let (config, tokenizer) = (folder::config(&source)?, folder::tokenizer(&source)?);

@@ -55,6 +55,13 @@ pub(crate) struct Baseline<'a> {
     saved: Vec<Entry>,
 }
 
+/// Fails now, rather than after the timing, if a file has no folder to go in.
+pub(crate) fn check_folder(path: &Path) -> Result<()> {
+    let has_folder = std::path::absolute(path)?.parent().is_some_and(Path::is_dir);
+    ensure!(has_folder && !path.is_dir(), "cannot write {}: it is a folder, or its folder is missing", path.display());
+    Ok(())
+}
+
 fn read(path: &Path) -> Result<Vec<Entry>> {
     let read = || {
         let file = File::open(path)?;
@@ -75,6 +82,7 @@ fn write(path: &Path, entries: &[Entry]) -> Result<()> {
 
 impl Gate {
     pub fn baseline(&self) -> Result<Baseline<'_>> {
+        self.save.iter().try_for_each(|path| check_folder(path))?;
         let entries = |path: Option<&PathBuf>| path.map_or(Ok(Vec::new()), |path| read(path));
         Ok(Baseline {
             gate: self,
@@ -122,7 +130,9 @@ impl Baseline<'_> {
             eprintln!("{workload} in {precision} at batch {batch}: {verdict}");
             passed &= complaints.is_empty();
         }
-        if let Some(path) = &self.gate.save {
+        // A result that failed must not become the mark that the next try passes.
+        if let Some(path) = self.gate.save.as_ref().filter(|&path| passed || self.gate.baseline.as_ref() != Some(path))
+        {
             for entry in entries {
                 match self.saved.iter_mut().find(|old| old.key == entry.key) {
                     Some(old) => *old = entry,

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser};
 use tenure::Device;
 
-use crate::baseline::Gate;
+use crate::baseline::{Gate, check_folder};
 use crate::ceilings::Ceilings;
 use crate::estimate::estimate;
 use crate::measure::{measure, profile};
@@ -124,6 +124,7 @@ fn subject(workload: &Workload, settings: Settings) -> String {
 
 /// Whether nothing is worse than the baseline.
 fn run(runs: &[(&Workload, Settings)], output: &Output, seconds: Duration, page: Option<PathBuf>) -> Result<bool> {
+    page.iter().try_for_each(|page| check_folder(page))?;
     let (baseline, ranks) = (output.gate.baseline()?, Ranks::join()?);
     let (mut reports, mut ceilings) = (Vec::new(), None);
     for &(workload, settings) in runs {
@@ -184,8 +185,9 @@ fn execute(command: Command, workloads: &[Workload]) -> Result<bool> {
             for (workload, settings) in choice.runs(workloads)? {
                 let profile = profile(workload, &Device::best()?, settings)?;
                 println!("{}: {profile}", subject(workload, settings));
-                out.iter()
-                    .try_for_each(|out| profile.save(out.join(format!("{}-{}", workload.name, settings.batch))))?;
+                let size = if settings.tiny { "-tiny" } else { "" };
+                let name = format!("{}{size}-{}-{}", workload.name, settings.precision, settings.batch);
+                out.iter().try_for_each(|out| profile.save(out.join(&name)))?;
             }
         }
         Command::Width { filter, settings, seconds } => {

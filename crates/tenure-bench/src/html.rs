@@ -32,7 +32,8 @@ fn plot(sweep: &[&Report]) -> Result<String> {
         .light_line_style(TRANSPARENT)
         .x_labels(2 * sweep.len() + 1)
         .y_labels(6)
-        .x_label_formatter(&batch);
+        .x_label_formatter(&batch)
+        .y_label_formatter(&|rate| rate.to_string());
     mesh.label_style(("sans-serif", 14)).x_desc("batch").y_desc("samples a second").draw()?;
     let points = (0..).step_by(2).zip(sweep);
     chart.draw_series(LineSeries::new(

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tenure::{Device, Profile, Result, Tensor, manual_seed};
+use tenure::{Device, Profile, Result, Tensor, ensure, manual_seed};
 
 use crate::ranks::Ranks;
 use crate::report::{Counts, Exchange, Report};
@@ -83,7 +83,10 @@ pub(crate) fn time_work(
 /// Sets `workload` up from a fixed seed.
 pub(crate) fn prepare(workload: &Workload, device: &Device, settings: Settings) -> Result<Step> {
     manual_seed(0);
-    (workload.build)(device, settings).and_then(|step| device.synchronize().map(|()| step))
+    let (mut step, own) = ((workload.build)(device, settings)?, device.clone());
+    device.synchronize()?;
+    // A step that only gives a loss has submitted nothing, and a loss that is dropped is never computed.
+    Ok(Box::new(move || step().and_then(|loss| own.flush().map(|()| loss))))
 }
 
 /// Times `workload` for about `duration`, after warming it up.
@@ -92,6 +95,14 @@ pub(crate) fn measure(workload: &Workload, ranks: &Ranks, settings: Settings, du
     let mut timer = Timer { device, step: prepare(workload, device, settings)?, ranks: Some(ranks) };
     let first = timer.block(1)?;
     let (counts, blocks) = timer.blocks(duration)?;
+    ensure!(
+        counts.dispatches > 0,
+        Argument,
+        "its step computes nothing; keep its results alive, and call `Device::flush`"
+    );
+    if blocks[BLOCKS - 1].loss.is_some_and(|loss| !loss.is_finite()) {
+        eprintln!("warning: the loss of {} is no longer finite", workload.name);
+    }
     let [ms_low, ms, ms_high] = quartiles(&blocks, |block| block.time).map(|seconds| seconds * 1e3);
     let [readback_ms, reduce_ms, upload_ms] =
         [0, 1, 2].map(|part| quartiles(&blocks, |block| block.exchange[part])[1] * 1e3);

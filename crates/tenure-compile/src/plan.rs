@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenure_graph::{Arguments, Graph};
+use tenure_graph::{Arguments, Graph, Op};
 
 use crate::{Cost, Kernel, Target, build, group, inline, lower, memory, pack};
 
@@ -107,11 +107,13 @@ pub struct Dispatch {
     pub cost: Cost,
     /// The graph's nodes that it computes, in order. Dispatches that share out one kernel's work share this list.
     pub nodes: Arc<[usize]>,
+    /// The slots whose contents it reads, among them any that it replaces in place.
+    pub sources: Arc<[usize]>,
 }
 
 impl Dispatch {
     pub(crate) fn new(shader: Shader, bindings: Vec<Binding>, words: Vec<Word>, grid: [u32; 3]) -> Self {
-        Self { shader, bindings, words, grid, cost: Cost::default(), nodes: Arc::default() }
+        Self { shader, bindings, words, grid, cost: Cost::default(), nodes: Arc::default(), sources: Arc::default() }
     }
 
     /// The slots that it writes, or else those that it only reads. One that has several pages comes once for each.
@@ -157,7 +159,14 @@ impl Plan {
             nodes.sort_unstable();
             nodes.dedup();
             let nodes = Arc::<[usize]>::from(nodes);
-            dispatches.extend(built.into_iter().map(|dispatch| Dispatch { cost, nodes: nodes.clone(), ..dispatch }));
+            let reads = pack.iter().flat_map(|group| &group.reads).filter(|&&read| tasks[read].op != Op::Empty);
+            let sources: Arc<[usize]> = reads.map(|&read| memory.slot(read)).collect();
+            dispatches.extend(built.into_iter().map(|dispatch| Dispatch {
+                cost,
+                nodes: nodes.clone(),
+                sources: sources.clone(),
+                ..dispatch
+            }));
         }
         let outputs = (0..tasks.len()).filter(|&task| tasks[task].is_output()).map(|task| memory.slot(task)).collect();
         Ok(Self { slots: memory.slots, dispatches, outputs })

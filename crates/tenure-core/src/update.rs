@@ -79,8 +79,10 @@ impl Update {
             let _untracked = no_grad();
             let scaled = |list: &Rows| Rows { index: list.index.share(), rows: &list.rows * scale };
             let state = tensor.cell()?.state.lock();
-            let sparse =
-                state.gradient.as_ref().filter(|gradient| gradient.dense.is_none() && self.condition.is_none());
+            let sparse = state
+                .gradient
+                .as_ref()
+                .filter(|gradient| gradient.dense.is_none() && self.condition.is_none() && !nan::is_searching());
             let lists = sparse.map(|gradient| gradient.rows.iter().map(scaled).collect());
             drop(state);
             match lists {

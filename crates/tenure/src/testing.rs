@@ -12,7 +12,7 @@
 
 use crate::{DType, Generator, GradOptions, Result, Tensor, as_op, enable_grad, ensure, grad, with_default_generator};
 
-/// The elements of each input that [`check_gradients`] tries, spread evenly.
+/// The elements of each input that [`check_gradients`] tries.
 const MAX_PROBES: usize = 64;
 /// The step of its differences. `f32` rounding swamps one that is much smaller.
 const STEP: f32 = 1.0 / 128.0;
@@ -139,8 +139,11 @@ pub fn check_gradients(function: impl Fn(&[Tensor]) -> Tensor, inputs: &[&Tensor
     for (which, input) in start.iter().enumerate().filter(is_checked) {
         let slopes = numbers(&grad(&[&output], &[input], options)?[0])?;
         let (elements, shape, device) = (input.to_vec::<f32>()?, input.shape()?, input.device()?);
-        let probes = elements.len().min(MAX_PROBES);
-        for at in (0..probes).map(|probe| probe * (elements.len() - 1) / (probes - 1).max(1)) {
+        // At random, since even steps through a square matrix would try only its diagonal.
+        let shuffled = Generator::new(0).randperm(elements.len(), &device);
+        for at in
+            shuffled.narrow(0, 0, elements.len().min(MAX_PROBES)).to_vec::<i32>()?.into_iter().map(|at| at as usize)
+        {
             let moved = |steps: f32| -> Result<f64> {
                 let (mut elements, mut inputs) = (elements.clone(), inputs.to_vec());
                 elements[at] += steps * STEP;

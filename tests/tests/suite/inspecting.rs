@@ -73,6 +73,7 @@ fn the_first_nan_is_named_wherever_it_is_made_and_no_weight_takes_it() -> Result
     assert_eq!(found(0.1, &|| Ok(&weight + vector(&[f32::NAN, 0.0], &device))), "from_slice");
     assert_eq!(found(0.1, &|| Ok(weight.clone()).and_then(|mut copy| copy.div_(0.0).map(|()| copy))), "div_");
     assert_eq!(found(0.0, &|| Ok(weight.sqrt())), "step");
+    assert_eq!(found(0.0, &|| Ok(weight.index_select(0, &Tensor::arange(2, &device)).sqrt())), "step");
 
     // These make NaNs within and mask them, or leave memory unwritten.
     let (lstm, zero) = (Lstm::new(2, 3, &device), Tensor::zeros([2], &device));

@@ -264,6 +264,7 @@ impl Pass {
             sum.map(|mut sum| sum.densify(shape).map(Tensor::share)).transpose()
         };
         let grads = sums.into_iter().zip(&node.shapes).map(whole).collect::<Result<SmallVec<[_; 1]>>>()?;
+        grads.iter().flatten().for_each(|sum| nan::check(sum, "the sum of the gradients of its result"));
         let rule = match &node.kind {
             Kind::Leaf { .. } => return Ok(()),
             Kind::View { region, parent } => {

@@ -62,10 +62,7 @@ impl Step {
                 let bytes = size(bound.map(|binding| binding.size).sum());
                 writeln!(dot, "{name} [fillcolor=\"#f3f0e4\", label=\"{kind} {slot}\\n{bytes}\"]").map(|()| name)
             };
-            // An input that is written is replaced in place, and so is a buffer that is filled piece by piece.
-            let is_continued = self.primitives(position).any(|(node, _)| node.op.overwrites());
-            let is_read = |&slot: &usize| is_continued || matches!(self.plan.slots[slot], Slot::Input(_));
-            for slot in distinct(dispatch.slots(false).chain(dispatch.slots(true).filter(is_read))) {
+            for slot in distinct(dispatch.sources.iter().copied()) {
                 let name = drawn[slot].take().map_or_else(|| buffer(dot, format!("b{number}_{slot}"), slot), Ok)?;
                 writeln!(dot, "{} -> {kernel}", drawn[slot].insert(name))?;
             }
