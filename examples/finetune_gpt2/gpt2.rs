@@ -138,7 +138,7 @@ impl Gpt2 {
     /// A model with random weights.
     pub fn new(config: Config, device: &Device) -> Self {
         let (width, inner) = (config.n_embd, config.n_inner.unwrap_or(config.n_embd.saturating_mul(4)));
-        let norm = || LayerNorm { eps: config.layer_norm_epsilon, ..LayerNorm::new([width], device) };
+        let norm = || LayerNorm::new(width, device).with_eps(config.layer_norm_epsilon);
         let block = |_| Block {
             ln_1: norm(),
             attn: Attention {

@@ -244,6 +244,22 @@ macro_rules! lists {
 
 lists!([] Vec<T>, [const N: usize] [T; N]);
 
+macro_rules! tuples {
+    ($(($($type:ident $field:tt),*))*) => {$(
+        impl<$($type: Module),*> Module for ($($type,)*) {
+            fn visit(&self, visitor: &mut Visitor) {
+                $(visitor.child($field, &self.$field);)*
+            }
+
+            fn set_training(&mut self, training: bool) {
+                $(self.$field.set_training(training);)*
+            }
+        }
+    )*};
+}
+
+tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
+
 /// Implements `Module` for types that hold no tensor.
 macro_rules! empty_modules {
     ($($type:ty),*) => {$(

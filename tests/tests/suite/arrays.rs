@@ -25,7 +25,7 @@ fn npy_files_keep_each_dtype_and_are_read_in_any_order() -> Result<()> {
     for shape in [&[2, 3][..], &[], &[0, 2]] {
         for dtype in [DType::F32, DType::F16, DType::I32, DType::Bool] {
             let saved = (noise(shape, &device) * 5.0).round().to_dtype(dtype);
-            npy::save(&saved, &file)?;
+            npy::save(&file, &saved)?;
             check_close(&npy::load(&file, &device)?, &saved, Tolerance::EXACT)?;
         }
     }

@@ -131,7 +131,7 @@ fn a_damaged_checkpoint_is_refused_by_name_and_a_lying_one_does_no_harm() -> Res
 #[test]
 fn a_damaged_npy_file_is_refused_by_name_or_read_whole() -> Result<()> {
     let (device, file, mut rng) = (device(), tempfile::NamedTempFile::new().unwrap(), Rng::with_seed(0));
-    npy::save(&noise(&[3, 2], &device), &file)?;
+    npy::save(&file, &noise(&[3, 2], &device))?;
     let good = std::fs::read(&file).unwrap();
     for _ in 0..rounds(2000, 200_000) {
         std::fs::write(&file, mutated(&good, &mut rng, 8)).unwrap();

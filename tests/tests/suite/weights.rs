@@ -145,3 +145,25 @@ fn shards_load_under_new_names_and_in_part() -> Result<()> {
     assert!(loaded.load_with(&index, options).unwrap_err().to_string().contains("not a file beside it"));
     Ok(())
 }
+
+#[test]
+fn enums_and_tuples_name_their_parts_as_a_module_list_does() {
+    #[derive(Module)]
+    enum Part<T> {
+        Dense(Linear),
+        Pair {
+            pair: (T, Param),
+            #[module(skip)]
+            _note: char,
+        },
+    }
+    let device = device();
+    let pair = (Dropout::new(1.0), Param::new(Tensor::ones([1], &device)));
+    let mut parts = vec![Part::Dense(Linear::new(1, 1, &device)), Part::Pair { pair, _note: 'x' }];
+    assert_eq!(
+        Vec::from_iter(parts.parameters().into_iter().map(|named| named.name)),
+        ["0.weight", "0.bias", "1.pair.1"]
+    );
+    parts.eval();
+    assert!(matches!(&parts[1], Part::Pair { pair, .. } if pair.0.forward(&pair.1).item::<f32>().unwrap() == 1.0));
+}

@@ -233,7 +233,11 @@ impl Tensor {
                 "queries {q:?}, keys {k:?} and values {v:?} do not fit"
             );
             ensure!(self.dtype()?.is_float(), DType, "queries must be floats, not {}", self.dtype()?);
-            ensure!(mask.map(Self::dtype).transpose()? != Some(DType::I32), DType, "a mask must be bool or float");
+            ensure!(
+                mask.map(Self::dtype).transpose()? != Some(DType::I32),
+                DType,
+                "a mask must be bool or float, not i32; `mask.ne(0)` gives a bool"
+            );
             ensure!((0.0..=1.0).contains(&dropout), Argument, "`dropout` must be from 0 to 1, not {dropout}");
 
             let rank = q.len().max(k.len()).max(v.len());

@@ -37,7 +37,7 @@ in_place! {
     /// [`Self::clamp`] in place.
     clamp_(min: impl Into<Option<f64>>, max: impl Into<Option<f64>>) = |x| x.clamp(min, max);
     /// [`Self::masked_fill`] in place.
-    masked_fill_(mask: &Tensor, value: f64) = |x| x.masked_fill(mask, value);
+    masked_fill_(mask: &Tensor, value: impl Into<f64>) = |x| x.masked_fill(mask, value);
     /// [`Self::index_add`] in place.
     index_add_(dim: isize, index: &Tensor, source: &Tensor) = |x| x.index_add(dim, index, source);
     /// [`Self::index_put`] in place.

@@ -99,8 +99,8 @@ impl Tensor {
 
     /// A copy with `value` wherever `mask` is true.
     #[track_caller]
-    pub fn masked_fill(&self, mask: &Self, value: f64) -> Self {
-        Self::op("masked_fill", || Ok(mask.choose(Source::Number(value, self.dtype()?), self)))
+    pub fn masked_fill(&self, mask: &Self, value: impl Into<f64>) -> Self {
+        Self::op("masked_fill", || Ok(mask.choose(Source::Number(value.into(), self.dtype()?), self)))
     }
 
     /// How far right of the diagonal each element of the last two dims is.

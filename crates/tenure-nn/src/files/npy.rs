@@ -4,7 +4,7 @@
 //! # use tenure::prelude::*;
 //! # let folder = tempfile::tempdir().unwrap();
 //! let (path, device) = (folder.path().join("eye.npy"), Device::best()?);
-//! tenure::npy::save(&Tensor::eye(3, &device), &path)?;
+//! tenure::npy::save(&path, &Tensor::eye(3, &device))?;
 //! assert_eq!(tenure::npy::load(&path, &device)?.shape()?, [3, 3]);
 //! # Ok::<(), tenure::Error>(())
 //! ```
@@ -33,7 +33,9 @@ fn check_header(start: &[u8]) -> io::Result<()> {
         }
         _ => None,
     };
-    let text = text.ok_or_else(|| io::Error::other("it is not a .npy file, or its header is cut off or too long"))?;
+    let text = text.ok_or_else(|| {
+        io::Error::other("it is not a .npy file (unzip a .npz first), or its header is cut off or too long")
+    })?;
     if text.iter().filter(|byte| b"([{".contains(byte)).count() > 2 {
         return Err(io::Error::other("its elements are records, not numbers"));
     }
@@ -118,7 +120,7 @@ fn write<T: Element + AutoSerialize>(tensor: &Tensor, path: &Path) -> Result<()>
 
 /// Writes `tensor` in its own dtype. The file replaces any old one only once it is whole.
 #[track_caller]
-pub fn save(tensor: &Tensor, path: impl AsRef<Path>) -> Result<()> {
+pub fn save(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     as_op("npy::save", || match tensor.dtype()? {
         DType::Bool => write::<bool>(tensor, path.as_ref()),
         DType::I32 => write::<i32>(tensor, path.as_ref()),

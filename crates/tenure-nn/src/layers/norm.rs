@@ -1,6 +1,6 @@
 //! Normalising layers. Weights start at 1 and biases at 0; set either to `None` to do without.
 
-use tenure_core::{BatchNormOptions, Device, Tensor};
+use tenure_core::{BatchNormOptions, Device, Ints, Tensor};
 
 use crate::nn::{Layer, Mode, Module, Param};
 
@@ -93,12 +93,12 @@ pub struct LayerNorm {
 impl LayerNorm {
     /// A layer over the last dims, which have this shape.
     #[track_caller]
-    pub fn new(shape: impl AsRef<[usize]>, device: &Device) -> Self {
-        let shape = shape.as_ref();
+    pub fn new(shape: impl Ints, device: &Device) -> Self {
+        let shape = sizes(shape);
         Self {
-            weight: filled(shape, 1.0, device),
-            bias: filled(shape, 0.0, device),
-            normalized_shape: shape.into(),
+            weight: filled(&shape, 1.0, device),
+            bias: filled(&shape, 0.0, device),
+            normalized_shape: shape,
             eps: 1e-5,
         }
     }
@@ -131,9 +131,9 @@ pub struct RmsNorm {
 impl RmsNorm {
     /// A layer over the last dims, which have this shape.
     #[track_caller]
-    pub fn new(shape: impl AsRef<[usize]>, device: &Device) -> Self {
-        let shape = shape.as_ref();
-        Self { weight: filled(shape, 1.0, device), normalized_shape: shape.into(), eps: f32::EPSILON.into() }
+    pub fn new(shape: impl Ints, device: &Device) -> Self {
+        let shape = sizes(shape);
+        Self { weight: filled(&shape, 1.0, device), normalized_shape: shape, eps: f32::EPSILON.into() }
     }
 }
 
@@ -176,3 +176,22 @@ impl Layer for GroupNorm {
         input.group_norm(self.groups, self.weight.as_deref(), self.bias.as_deref(), self.eps)
     }
 }
+
+/// A negative size becomes one that is past the limit, and is refused with the weight.
+fn sizes(shape: impl Ints) -> Vec<usize> {
+    shape.ints().iter().map(|&size| size as usize).collect()
+}
+
+macro_rules! with_eps {
+    ($($layer:ident)*) => {$(
+        impl $layer {
+            /// This layer with another `eps`.
+            #[must_use]
+            pub fn with_eps(self, eps: f64) -> Self {
+                Self { eps, ..self }
+            }
+        }
+    )*};
+}
+
+with_eps!(BatchNorm LayerNorm RmsNorm GroupNorm);
