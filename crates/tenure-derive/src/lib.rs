@@ -28,8 +28,11 @@ fn is_skipped(field: &Field) -> syn::Result<bool> {
     Ok(skipped)
 }
 
-/// A pattern that binds each part of a struct or a variant, and each part's name, variable and type.
-fn parts<'a>(path: &Tokens, fields: &'a Fields) -> syn::Result<(Tokens, Vec<(String, Ident, &'a Type)>)> {
+/// A field's name, variable and type.
+type Part<'a> = (String, Ident, &'a Type);
+
+/// A pattern that binds each part of a struct or a variant, and those parts.
+fn parts<'a>(path: &Tokens, fields: &'a Fields) -> syn::Result<(Tokens, Vec<Part<'a>>)> {
     let (mut bindings, mut parts) = (Vec::new(), Vec::new());
     for (member, field) in fields.members().zip(fields) {
         if !is_skipped(field)? {

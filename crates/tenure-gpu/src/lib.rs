@@ -126,6 +126,6 @@ impl Gpu {
     /// What the device has done and holds.
     pub fn stats(&self) -> Stats {
         let (live_bytes, pooled_bytes, peak_bytes) = self.storage.usage();
-        Stats { live_bytes, pooled_bytes, peak_bytes, ..self.queue.stats.lock().clone() }
+        Stats { live_bytes, pooled_bytes, peak_bytes, waited: queue::WAITED.get(), ..self.queue.stats.lock().clone() }
     }
 }

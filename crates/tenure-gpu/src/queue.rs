@@ -1,9 +1,10 @@
 //! Submits and waits, with wgpu's errors caught.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use wgpu::util::StagingBelt;
@@ -20,6 +21,11 @@ const STAGING_BYTES: usize = 1 << 20;
 const MAX_STAGED_BYTES: usize = 8 << 20;
 /// What an upload counts for at the least, since its command keeps a buffer alive.
 const UPLOAD_OVERHEAD: usize = 4096;
+
+thread_local! {
+    /// For each thread, or the waits of a loader's workers would be taken off the training loop's time.
+    pub(crate) static WAITED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
 
 /// The uploads since the last submit, in staging buffers that come back when they have been copied.
 struct Uploads {
@@ -156,7 +162,7 @@ impl Queue {
     pub fn waiting<T>(&self, wait: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = tracing::debug_span!("wait").in_scope(wait);
-        self.stats.lock().waited += start.elapsed();
+        WAITED.set(WAITED.get() + start.elapsed());
         result
     }
 

@@ -42,7 +42,7 @@ pub struct Stats {
     pub buffers_created: u64,
     /// Buffers that results and temporaries took, from the pool or new.
     pub buffers_taken: u64,
-    /// Time that threads spent waiting for the device.
+    /// Time that the thread which asks has spent waiting for any device.
     pub waited: Duration,
     /// Bytes in buffers that something holds.
     pub live_bytes: u64,

@@ -9,6 +9,7 @@ const NAN: f32 = f32::NAN;
 const INFINITY: f32 = f32::INFINITY;
 
 type Op = fn(&Tensor) -> Tensor;
+type Closure<'a> = &'a dyn Fn(&Tensor) -> Tensor;
 
 /// Asserts the result of `op` on a leaf, and the gradient of its sum.
 #[track_caller]
@@ -79,7 +80,7 @@ fn empty_tensors_pass_through_every_family_and_its_gradient() -> Result<()> {
     assert_with_gradient(Tensor::zeros([0, 3], &device), |x| x.sum_all(), &[0.0], &[]);
     assert_with_gradient(Tensor::zeros([2, 0], &device), |x| x.matmul(&Tensor::zeros([0, 3], &device)), &[0.0; 6], &[]);
     let (none, weight) = (ints(&[], &device), noise(&[3, 3], &device).with_grad());
-    let ops: [(&dyn Fn(&Tensor) -> Tensor, &[usize]); 16] = [
+    let ops: [(Closure, &[usize]); 16] = [
         (&|x| x + 1.0, &[0, 3]),
         (&|x| x.linear(&weight, None), &[0, 3]),
         (&|x| x.t().matmul(x), &[3, 3]),
@@ -357,7 +358,7 @@ fn every_op_that_takes_indices_refuses_one_out_of_range() -> Result<()> {
 fn gradients_of_repeated_indices_are_whole_and_the_same_every_time() -> Result<()> {
     let device = device();
     let index = ints(&[vec![1; 5000], vec![2]].concat(), &device);
-    let lookups: [&dyn Fn(&Tensor) -> Tensor; 3] =
+    let lookups: [Closure; 3] =
         [&|table| index.embedding(table, None), &|table| table.t().index_select(1, &index).t(), &|table| {
             table.gather(0, &index.unsqueeze(1).expand((-1, 2)))
         }];

@@ -94,7 +94,7 @@ fn running_statistics_forget_only_the_batch_that_does_not_fit() -> Result<()> {
         device.synchronize()?;
         device.set_memory_limit(Some(device.stats().live_bytes + (256 << 10)));
         let forward = |&batch: &usize| run.model.forward(&Tensor::ones([batch, 8], &device).cumsum(0));
-        let last = batches.iter().map(forward).last().unwrap();
+        let last = Vec::from_iter(batches.iter().map(forward)).pop().unwrap();
         let error = values(&last).err().map(|error| error.to_string());
         Ok((values(&run.model.buffers()[0])?, error))
     };

@@ -30,10 +30,13 @@ pub(super) struct Ranks {
     state: Mutex<State>,
 }
 
+/// A gradient and its version.
+type Versioned = Option<(Tensor, u64)>;
+
 struct State {
     pipeline: Pipeline,
-    /// Each gradient and its version, if they were averaged since the last step.
-    averaged: Option<Vec<Option<(Tensor, u64)>>>,
+    /// The gradients, if they were averaged since the last step.
+    averaged: Option<Vec<Versioned>>,
     /// The version of each buffer when all ranks last had the same.
     versions: Vec<u64>,
     /// That of each parameter after the last step.
@@ -66,7 +69,7 @@ impl Ranks {
         Ok(Self { settings, parameters, buffers, orders, is_mixed, state })
     }
 
-    fn gradients(&self) -> Result<Vec<Option<(Tensor, u64)>>> {
+    fn gradients(&self) -> Result<Vec<Versioned>> {
         let versioned = |gradient: Tensor| gradient.version().map(|version| (gradient, version));
         self.parameters.iter().map(|named| named.grad()?.map(versioned).transpose()).collect()
     }
@@ -74,7 +77,7 @@ impl Ranks {
     /// Whether the gradients are to be averaged, then whether each parameter has one and each buffer has changed.
     fn flags(&self, state: &State) -> Result<Vec<u8>> {
         let gradients = self.gradients()?;
-        let is_same = |pair: (&Option<(Tensor, u64)>, &Option<(Tensor, u64)>)| match pair {
+        let is_same = |pair: (&Versioned, &Versioned)| match pair {
             (Some(old), Some(new)) => old.0.is(&new.0) && old.1 == new.1,
             (old, new) => old.is_none() && new.is_none(),
         };
