@@ -24,10 +24,12 @@ fn long_run(device: &Device) -> Result<Vec<[f64; 2]>> {
     let (embed, rnn) = (Embedding::new(50, 8, device), Gru::new(8, 8, device));
     let model = Tagger { embed, rnn, norm: BatchNorm::new(8, device), head: Linear::new(8, 50, device) };
     let samples: Vec<_> =
-        (0..1003).map(|n| Sequence((0..1 + n * n % 23).map(|token| (n + token) % 50).collect::<Vec<i32>>())).collect();
-    let (mut adam, mut loader) = (Adam::new(model.parameters(), 1e-3)?, Loader::from_dataset(samples, 8, device)?);
-    let mut readings = Vec::new();
-    for (step, batch) in (1..=STEPS).zip(std::iter::repeat_with(|| loader.epoch()).flatten()) {
+        (0..1003).map(|n| Sequence((0..1 + n * 7 % 23).map(|token| (n + token) % 50).collect::<Vec<i32>>())).collect();
+    let loaders = (4..=12).map(|batch| Loader::from_dataset(samples.clone(), batch, device));
+    let mut loaders = loaders.collect::<Result<Vec<_>>>()?;
+    let epochs = (0..loaders.len()).cycle().flat_map(|which| loaders[which].epoch());
+    let (mut adam, mut readings) = (Adam::new(model.parameters(), 1e-3)?, Vec::new());
+    for (step, batch) in (1..=STEPS).zip(epochs) {
         let tokens = batch?;
         let states = model.rnn.forward(&tokens.map(|tokens| model.embed.forward(tokens)), None).0;
         adam.zero_grad();

@@ -74,7 +74,8 @@ struct Choice {
     #[command(flatten)]
     settings: Settings,
     /// Batch sizes to sweep, such as 8,32,128 [default: each workload's own].
-    #[arg(long = "batch", value_name = "SIZES", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    #[arg(long = "batch", value_name = "SIZES", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
     batches: Vec<u32>,
 }
 

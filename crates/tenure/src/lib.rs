@@ -26,6 +26,8 @@
 
 pub mod testing;
 
+#[doc(no_inline)]
+pub use tenure_core::wgpu;
 pub use tenure_core::*;
 #[cfg(feature = "mpi")]
 pub use tenure_nn::distributed;

@@ -254,6 +254,7 @@ impl Capture {
 }
 
 /// The primitives that would compute some tensors, for tests and benchmarks of the planner.
+#[doc(hidden)]
 pub struct Trace {
     /// The primitives.
     pub graph: Graph,

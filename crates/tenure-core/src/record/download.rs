@@ -13,6 +13,7 @@ use crate::{Device, Element, Result, Tensor};
 type Check = Box<dyn FnOnce() -> Result<()>>;
 
 /// A tensor's elements on their way to the host, for the exchange of gradients.
+#[doc(hidden)]
 pub struct Download {
     transfer: Transfer,
     dtype: DType,

@@ -15,6 +15,7 @@ thread_local! {
 
 /// A batch's number and its weight. A value that depends on several batches has that of the greatest number.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[doc(hidden)]
 pub struct BatchWeight {
     number: u64,
     bits: u32,

@@ -84,7 +84,10 @@ impl Link {
             self.broken = all.iter().position(|other| other != activity).map(|other| {
                 disagreement(match all[other].as_str() {
                     LEAVING => format!("rank {other} failed or ended while rank {own} was at `{activity}`"),
-                    doing => format!("rank {other} is at `{doing}` while rank {own} is at `{activity}`; all ranks must make the same calls"),
+                    doing => format!(
+                        "rank {other} is at `{doing}` while rank {own} is at `{activity}`; all ranks must make the \
+                         same calls"
+                    ),
                 })
             });
         }

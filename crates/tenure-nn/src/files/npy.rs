@@ -80,7 +80,9 @@ fn read_file(path: &Path, device: &Device) -> io::Result<Tensor> {
         ($($kind:ident $size:literal => $convert:expr,)*) => {
             match (stored.type_char(), stored.size_field()) {
                 $((TypeChar::$kind, $size) if named == found => read(NpyFile::with_header(header, file), $convert, device),)*
-                $((TypeChar::$kind, $size))|* => Err(io::Error::other(format!("its header names {named} bytes of data, but it has {found}"))),
+                $((TypeChar::$kind, $size))|* => {
+                    Err(io::Error::other(format!("its header names {named} bytes of data, but it has {found}")))
+                }
                 _ => Err(unsupported()),
             }
         };
