@@ -24,7 +24,7 @@ fn long_run(device: &Device) -> Result<Vec<[f64; 2]>> {
     let (embed, rnn) = (Embedding::new(50, 8, device), Gru::new(8, 8, device));
     let model = Tagger { embed, rnn, norm: BatchNorm::new(8, device), head: Linear::new(8, 50, device) };
     let samples: Vec<_> =
-        (0..1003).map(|n| Sequence((0..1 + n * 7 % 23).map(|token| (n + token) % 50).collect::<Vec<i32>>())).collect();
+        (0..1003).map(|n| Sequence((0..2 + n * 7 % 23).map(|token| (n + token) % 50).collect::<Vec<i32>>())).collect();
     let loaders = (4..=12).map(|batch| Loader::from_dataset(samples.clone(), batch, device));
     let mut loaders = loaders.collect::<Result<Vec<_>>>()?;
     let epochs = (0..loaders.len()).cycle().flat_map(|which| loaders[which].epoch());
