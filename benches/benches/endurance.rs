@@ -45,8 +45,8 @@ fn long_run(device: &Device) -> Result<Vec<[f64; 2]>> {
             let [host, held] =
                 [resident as u64, stats.live_bytes + stats.pooled_bytes].map(|bytes| bytes as f64 / f64::from(1 << 20));
             println!(
-                "step {step:>6}: host {host:.1} MiB, device {held:.2} MiB, {} plans, {} kernels",
-                stats.plans_built, stats.pipelines_created
+                "step {step:>6}: host {host:.1} MiB, device {held:.2} MiB, {} plans, {} kernels, {} bind groups",
+                stats.plans_built, stats.pipelines_created, stats.bind_groups_created
             );
             readings.push([host, held]);
         }
