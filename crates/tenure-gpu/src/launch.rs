@@ -77,8 +77,11 @@ impl Commands<'_> {
 
 /// How many dispatches have run when each of the `early` outputs is complete.
 fn completions(plan: &Plan, early: &[(usize, u64)]) -> Vec<usize> {
-    let mut written = vec![plan.dispatches.len(); if early.is_empty() { 0 } else { plan.slots.len() }];
-    for (position, dispatch) in plan.dispatches.iter().enumerate().filter(|_| !early.is_empty()) {
+    if early.is_empty() {
+        return Vec::new();
+    }
+    let mut written = vec![plan.dispatches.len(); plan.slots.len()];
+    for (position, dispatch) in plan.dispatches.iter().enumerate() {
         dispatch.slots(true).for_each(|slot| written[slot] = position + 1);
     }
     early.iter().map(|&(output, _)| written[plan.outputs[output]]).collect()

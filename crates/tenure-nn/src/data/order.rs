@@ -1,8 +1,9 @@
 //! Which samples go in which batch, and how far a loader has come.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tenure_core::{BatchWeight, Result, ensure, with_default_generator};
 
@@ -95,10 +96,6 @@ pub(super) struct Epoch {
     position: Arc<Mutex<Position>>,
 }
 
-fn locked(position: &Mutex<Position>) -> MutexGuard<'_, Position> {
-    position.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Position {
     fn next_epoch(self) -> Self {
         Self { epoch: self.epoch.saturating_add(1), batch: 0, ..self }
@@ -129,7 +126,7 @@ impl Order {
     }
 
     fn position(&self) -> Position {
-        *locked(&self.position)
+        *self.position.lock()
     }
 
     pub fn epochs_done(&self) -> u64 {
@@ -171,7 +168,7 @@ impl Epoch {
     }
 
     fn hand_out(&self, batch: usize) -> Result<()> {
-        let mut position = locked(&self.position);
+        let mut position = self.position.lock();
         ensure!(
             !position.is_stale,
             Argument,
@@ -185,7 +182,7 @@ impl Epoch {
 
 impl Drop for Epoch {
     fn drop(&mut self) {
-        let mut position = locked(&self.position);
+        let mut position = self.position.lock();
         *position = position.next_epoch();
     }
 }
@@ -205,7 +202,7 @@ impl Resumable for Order {
         ensure!(batching == self.batching, Argument, "it was saved with {batching:?}, not {:?}", self.batching);
         ensure!(position.batch <= batching.batches(), Argument, "its position is past the end of an epoch");
         let finish = move || {
-            locked(&self.position).is_stale = true;
+            self.position.lock().is_stale = true;
             (self.seed, self.position, self.begun) = (seed, Arc::new(Mutex::new(position)), None);
         };
         Ok(Resumption { tensors: Vec::new(), finish: Box::new(finish) })
